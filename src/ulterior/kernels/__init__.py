@@ -1,0 +1,1 @@
+"""Planning on plain arrays. Nothing here knows a name, a file or a data frame."""

@@ -1,0 +1,135 @@
+"""The transition structure of a tabular world, stored by state-action pair."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from . import bellman
+from .jit import Array, in_parallel, spans
+from .linear import Solver, Structure
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """State s owns the pairs first[s] : first[s + 1], and each pair has one CSR row of outcomes.
+
+    Outcomes that many pairs share are stored once, as a *pool*: an extra state after the real ones,
+    with one action, that passes on to real states at no cost and in no time.
+    """
+
+    first: Array
+    indptr: Array
+    indices: Array
+    chances: Array
+    pools: int = 0
+
+    def __post_init__(self) -> None:
+        # Kernels do not check their indices, so a damaged file must stop here.
+        for starts, size in ((self.first, len(self.indptr) - 1), (self.indptr, len(self.indices))):
+            if (
+                starts.dtype != np.uint32
+                or starts[0]
+                or starts[-1] != size
+                or (starts[1:] < starts[:-1]).any()
+            ):
+                raise ValueError("the transitions are out of order")
+        if self.indices.max() >= self.size or self.chances.shape != self.indices.shape:
+            raise ValueError("a transition leads to no state")
+
+    @classmethod
+    def of(cls, first: Array, matrix: sp.csr_array, pools: int = 0) -> "Dynamics":
+        arrays = (part.astype(np.uint32) for part in (first, matrix.indptr, matrix.indices))
+        return cls(*arrays, matrix.data.astype(np.float64, copy=False), pools)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def rows(self) -> bellman.Rows:
+        return self.first, self.indptr, self.indices
+
+    @property
+    def size(self) -> int:
+        """States and pools together."""
+        return len(self.first) - 1
+
+    @property
+    def states(self) -> int:
+        return self.size - self.pools
+
+    @property
+    def pairs(self) -> int:
+        return len(self.indptr) - 1 - self.pools
+
+    @cached_property
+    def choices(self) -> Array:
+        return np.diff(self.first).astype(np.int64)
+
+    @cached_property
+    def state_of(self) -> Array:
+        return np.repeat(np.arange(self.size, dtype=np.int32), self.choices)
+
+    @cached_property
+    def terminal(self) -> Array:
+        return self.choices == 0
+
+    @cached_property
+    def matrix(self) -> sp.csr_array:
+        return sp.csr_array(
+            (self.chances, self.indices, self.indptr), shape=(len(self.indptr) - 1, self.size)
+        )
+
+    @cached_property
+    def parts(self) -> list[tuple[int, int]]:
+        """The real states, cut for the threads."""
+        return spans(self.states, max(1, 200_000 * self.states // len(self.indices)))
+
+    @cached_property
+    def _chain(self) -> tuple[Structure, Array]:
+        indptr, indices, diagonal, slots = bellman.chain_pattern(self.rows)
+        return Structure(indptr, indices, diagonal), slots
+
+    def solver(self) -> Solver:
+        return Solver(self._chain[0])
+
+    def follow(self, solver: Solver, weights: Array, policy: Array) -> bool:
+        """Set the solver up for I − γ Π P; False if the policy is seen never to end."""
+        structure, slots = self._chain
+        arrays = self.rows, slots, structure.pattern[0], weights, policy, solver.values
+        in_parallel(lambda span: bellman.chain_values(*arrays, span), self.parts)
+        if self.pools:
+            bellman.chain_values(*arrays, (self.states, self.size))
+        return solver.load()
+
+    def discounted(self, discount: float) -> Array:
+        weights = self.chances * discount
+        weights[self.indptr[self.pairs] :] = self.chances[self.indptr[self.pairs] :]
+        return weights
+
+    def padded(self, by_pair: Array) -> Array:
+        """A vector over the real pairs, with zeros for the pools."""
+        return np.concatenate([by_pair, np.zeros(self.pools)]) if self.pools else by_pair
+
+    def unpooled(self) -> sp.csr_array:
+        """The pairs × states matrix with every pool written out."""
+        own = self.matrix[: self.pairs]
+        return (
+            own[:, : self.states] + own[:, self.states :] @ self.matrix[self.pairs :, : self.states]
+        ).tocsr()
+
+    @cached_property
+    def steps_to_end(self) -> Array:
+        """The fewest steps from each state to a terminal one; infinite where there is no way."""
+        from scipy.sparse.csgraph import dijkstra
+
+        indptr, indices, _ = self._chain[0].transpose[0]
+        backward = sp.csr_array((np.ones(len(indices)), indices.astype(np.int32), indptr.astype(np.int32)))
+        return dijkstra(backward, indices=np.flatnonzero(self.terminal), min_only=True)
+
+    @cached_property
+    def ending_policy(self) -> Array:
+        """A policy that surely ends: it takes the action most likely to come nearer to an end."""
+        sources = np.repeat(self.state_of, np.diff(self.indptr))
+        nearer = self.chances * (self.steps_to_end[self.indices] < self.steps_to_end[sources])
+        policy, odds = np.zeros(len(self.state_of)), np.add.reduceat(nearer, self.indptr[:-1].astype(np.intp))
+        bellman.harden(self.first, odds, np.empty(self.size), policy, 0.0, (0, self.size))
+        return policy

@@ -1,0 +1,91 @@
+"""How kernels are compiled, and how they share the cores."""
+
+import math
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+# Fused multiply-adds are the only liberty taken: the kernels rely on infinities.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def kernel(function: F) -> F:
+    """Compile a function on first use, and keep it on disk where a folder is writable."""
+    try:
+        return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    except RuntimeError:
+        return numba.njit(**_OPTIONS)(function)
+
+
+def helper(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def inline(function: F) -> F:
+    """Compile a helper into each of its callers, so that constant arguments fold away."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def cores() -> int:
+    """Threads to use: `ULTERIOR_THREADS`, or every core that this process may run on."""
+    return max(1, int(os.environ.get("ULTERIOR_THREADS") or numba.config.NUMBA_DEFAULT_NUM_THREADS))
+
+
+def in_parallel(function: Callable[[Any], T], tasks: Iterable[Any], worthwhile: bool = True) -> list[T]:
+    """Map over tasks on a pool made for this call, which is safe under the user's threads and forks."""
+    tasks = list(tasks)
+    if not worthwhile or len(tasks) < 2 or cores() == 1:
+        return [function(task) for task in tasks]
+    pool = ThreadPoolExecutor(min(cores(), len(tasks)))
+    try:
+        return list(pool.map(function, tasks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def spans(size: int, least: int) -> list[tuple[int, int]]:
+    """Cut a range into one piece a core, each of at least `least` items."""
+    parts = max(1, min(cores(), size // least)) if size >= 2 * least else 1
+    return [(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
+
+
+@kernel
+def gather_into(result: Array, values: Array, places: Array) -> None:
+    for i in range(len(places)):
+        result[i] = values[places[i]]
+
+
+def gather(values: Array, places: Array) -> Array:
+    """values[places], without NumPy's copy of 32-bit places to 64 bits."""
+    result = np.empty(len(places), values.dtype)
+    gather_into(result, values, places)
+    return result
+
+
+def ranges(starts: Array, counts: Array) -> Array:
+    """The ranges `starts[i] : starts[i] + counts[i]`, one after another."""
+    ends = np.cumsum(counts, dtype=np.int64)
+    return np.repeat(starts - ends + counts, counts) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def pointers(keys: Array, size: int) -> Array:
+    """Where each of the keys 0 … size − 1 starts, once sorted; the last entry is their number."""
+    return np.concatenate([[0], np.cumsum(np.bincount(keys, minlength=size))])
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """Zeros that start on a cache line, so that a row of eight is never split over two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,228 @@
+"""Tabular planners: from a reward for each pair to values, a policy and visits.
+
+A *rule* says how a state's value follows from its successors':
+
+    soft        Q = r + γ E[V′]          V = logsumexp Q
+    optimistic  Q = r + log E[exp V′]    V = logsumexp Q
+    hard        Q = r + γ E[V′]          V = max Q
+    fixed       a given policy, which is only followed
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from ..errors import FitError, require_memory
+from . import bellman
+from .dynamics import Dynamics
+from .jit import Array, in_parallel
+
+Rule = Literal["soft", "optimistic", "hard", "fixed"]
+
+
+class Planner:
+    """One backup and its transpose. `q`, `policy` and `weights` are those of the latest backup."""
+
+    values: Array
+
+    def __init__(self, dynamics: Dynamics, discount: float, rule: Rule) -> None:
+        self.dynamics, self.discount, self.rule = dynamics, discount, rule
+        self.weights = dynamics.discounted(discount)
+        self.reward, self.q, self.policy = np.zeros((3, len(dynamics.state_of)))
+        self.pools = (dynamics.states, dynamics.size)
+        self.slack = 0.0
+
+    def backup(self, after: Array, now: Array, span: tuple[int, int]) -> None:
+        dynamics = self.dynamics
+        if self.rule == "optimistic":
+            bellman.optimistic_q(
+                dynamics.rows, dynamics.chances, self.reward, after, self.q, self.weights, span
+            )
+        else:
+            bellman.expected_q(dynamics.rows, self.weights, self.reward, after, self.q, span)
+        if self.rule == "hard":
+            bellman.harden(dynamics.first, self.q, now, self.policy, self.slack, span)
+        else:
+            bellman.soften(dynamics.first, self.q, now, self.policy, span)
+
+    def push(self, mass: Array, flow: Array, after: Array, span: tuple[int, int]) -> None:
+        bellman.push(self.dynamics.rows, self.weights, self.policy, mass, flow, after, span)
+
+    def solve(self, reward: Array, rough: float = 0.0) -> bool:
+        """Plan for a reward on the real pairs; False if values are not finite."""
+        raise NotImplementedError
+
+    def visits(self, start: Array) -> Array:
+        """Expected discounted visits to each real pair, from a mass on the states."""
+        raise NotImplementedError
+
+    def enter(self, remaining: int) -> None:
+        """Make `policy` and `weights` those that hold with `remaining` decisions to go."""
+
+    def sample(
+        self, states: Array, lengths: Array, rng: np.random.Generator, remaining: Array | None = None
+    ) -> Array:
+        """Rows of (episode, step, pair, next state), until a terminal state or an episode's length."""
+        dynamics, steps = self.dynamics, [np.empty((4, 0), np.int64)]
+        remaining = lengths if remaining is None else remaining
+        states, left = states.astype(np.int64), remaining.max()
+        going = np.flatnonzero(~dynamics.terminal[states] & (lengths > 0))
+        while len(going):
+            self.enter(left)
+            chances = self.weights if self.rule == "optimistic" else dynamics.chances
+            now = going[remaining[going] >= left]
+            pairs, after = bellman.advance(
+                dynamics.rows, chances, self.policy, states[now], rng.random((2, len(now)))
+            )
+            if (pooled := np.flatnonzero(after >= dynamics.states)).size:
+                draws = rng.random((2, len(pooled)))
+                after[pooled] = bellman.advance(dynamics.rows, chances, self.policy, after[pooled], draws)[1]
+            steps.append(np.stack([now, remaining[now] - left, pairs, after]))
+            states[now], left = after, left - 1
+            going = going[~dynamics.terminal[states[going]] & (remaining[going] - left < lengths[going])]
+        table = np.concatenate(steps, axis=1)
+        return table[:, np.argsort(table[0], kind="stable")]
+
+
+class Stationary(Planner):
+    """Newton's method on the Bellman equation, which is policy iteration. It starts from `values`."""
+
+    def __init__(self, dynamics: Dynamics, discount: float, rule: Rule) -> None:
+        super().__init__(dynamics, discount, rule)
+        self.solver = dynamics.solver()
+        self.values, self.backed = np.zeros((2, dynamics.size))
+        self._warm, self._loaded = discount < 1, False
+        self.goal = 1e-13 if dynamics.size < 500 else 1e-10
+
+    def solve(self, reward: Array, rough: float = 0.0) -> bool:
+        """With `rough`, take one Newton step, solved to that tolerance, and do not insist on more."""
+        self.reward = self.dynamics.padded(reward)
+        self._warm = (self._warm and self._iterate(rough)) or (self._restart() and self._iterate(0.0))
+        return self._warm
+
+    def load(self) -> bool:
+        """Bring the solver up to date with the policy."""
+        self._loaded = self._loaded or self.dynamics.follow(self.solver, self.weights, self.policy)
+        return self._loaded
+
+    def follow(self, policy: Array) -> None:
+        """Take a given policy over the real pairs in place of a planned one."""
+        self.policy[: len(policy)], self.policy[len(policy) :], self._loaded = policy, 1.0, False
+
+    def _restart(self) -> bool:
+        """Without a discount, only the values of a policy that ends are a safe start."""
+        self.values[:] = 0
+        if self.discount < 1:
+            return True
+        self.weights[:] = self.dynamics.chances
+        self.follow(self.dynamics.ending_policy)
+        bellman.average(self.dynamics.first, self.policy, self.reward, self.backed)
+        return self.load() and self.solver.solve(self.backed, self.values, 1e-6)
+
+    def _sweep(self) -> None:
+        in_parallel(lambda span: self.backup(self.values, self.backed, span), self.dynamics.parts)
+        if self.dynamics.pools:
+            self.backup(self.values, self.backed, self.pools)
+        self._loaded = False
+
+    def _iterate(self, rough: float) -> bool:
+        unit = max(self.reward.max(), -self.reward.min(), 1e-300 if self.rule == "hard" else 1.0)
+        previous = np.inf
+        for step in range(10_000 if self.rule == "hard" else 200):
+            size = np.abs(self.values).max()
+            if not size < 1e10 * unit:
+                return False
+            self.slack = 1e-11 * (unit + size)
+            self._sweep()
+            residual = self.backed - self.values
+            error, goal = np.abs(residual).max(), self.goal * unit + 4e-15 * size
+            # Close to rounding, stop as soon as a step no longer helps.
+            if error <= goal or previous / 2 < error <= 100 * goal or (rough and step):
+                return True
+            tolerance = rough or min(0.1, max(error / unit, 0.1 * goal / error))
+            if self.discount == 1:  # A loose solve could leave values whose policy never ends.
+                tolerance = min(tolerance, 1e-6)
+            previous, change = error, np.zeros_like(residual)
+            if not (self.load() and self.solver.solve(residual, change, tolerance)):
+                return False
+            self.values += change
+            # In a large world, news of a better policy spreads more cheaply by plain backups.
+            for _ in range(4 if self.dynamics.size > 3000 and error > 0.01 * unit else 0):
+                self._sweep()
+                self.values[:] = self.backed
+        return False
+
+    def occupancy(self, start: Array, guess: Array, tolerance: float = 1e-11) -> bool:
+        """Improve `guess` of the discounted visits to each state from a mass, which may be signed."""
+        return self.load() and self.solver.solve(start, guess, tolerance, transposed=True)
+
+    def visits(self, start: Array) -> Array:
+        mass = np.zeros(self.dynamics.size)
+        if not self.occupancy(self.dynamics.padded(start), mass):
+            raise FitError("The policy never ends, so its visits are infinite. Give a discount or a horizon.")
+        return (self.policy * mass[self.dynamics.state_of])[: self.dynamics.pairs]
+
+
+class Layered(Planner):
+    """Backward induction. values[h] holds with h decisions to go; policies are recomputed from it."""
+
+    def __init__(self, dynamics: Dynamics, discount: float, rule: Rule, horizon: int) -> None:
+        super().__init__(dynamics, discount, rule)
+        job = f"A horizon of {horizon:,} over {dynamics.states:,} states"
+        require_memory((horizon + 1) * (16.0 * dynamics.size + 2000), job, "Use a discount instead.")
+        self.horizon, self.values = horizon, np.zeros((horizon + 1, dynamics.size))
+        self._table = np.empty((0, 0))
+
+    def follow(self, policy: Array) -> None:
+        """Take a given policy, or one for each decision in turn, in place of a planned one."""
+        self._table = np.broadcast_to(policy, (self.horizon, self.dynamics.pairs))
+        self.policy[self.dynamics.pairs :] = 1.0
+
+    def enter(self, remaining: int) -> None:
+        if self.rule == "fixed":
+            self.policy[: self.dynamics.pairs] = self._table[self.horizon - remaining]
+            return
+        after, now = self.values[remaining - 1], self.values[remaining]
+        if self.dynamics.pools:
+            self.backup(after, after, self.pools)
+        in_parallel(lambda span: self.backup(after, now, span), self.dynamics.parts)
+
+    def layers(self) -> Iterator[int]:
+        """Enter each layer in turn, from the last decision back to the first."""
+        for remaining in range(1, self.horizon + 1):
+            self.enter(remaining)
+            yield remaining
+
+    def solve(self, reward: Array, rough: float = 0.0) -> bool:
+        self.reward = self.dynamics.padded(reward)
+        for _ in self.layers():
+            pass
+        return bool(np.isfinite(self.values[-1]).all())
+
+    def forward(self, remaining: int, mass: Array, flow: Array, after: Array) -> None:
+        """Enter a layer, add π · mass to `flow`, and add that flow's outcomes to `after`."""
+        self.enter(remaining)
+        self.push(mass, flow, after, (0, self.dynamics.states))
+        if self.dynamics.pools:
+            self.push(after, flow, after, self.pools)
+
+    def flows(self, start: Array) -> Iterator[Array]:
+        """The expected discounted visits to each real pair at each decision, from a mass on the states."""
+        mass = self.dynamics.padded(start)
+        for remaining in range(self.horizon, 0, -1):
+            flow, after = np.zeros_like(self.q), np.zeros_like(mass)
+            self.forward(remaining, mass, flow, after)
+            yield flow[: self.dynamics.pairs]
+            mass = after
+
+    def visits(self, start: Array) -> Array:
+        return sum(self.flows(start), np.zeros(self.dynamics.pairs))
+
+
+def planner(dynamics: Dynamics, discount: float, rule: Rule, horizon: int | None) -> Stationary | Layered:
+    return (
+        Stationary(dynamics, discount, rule)
+        if horizon is None
+        else Layered(dynamics, discount, rule, horizon)
+    )

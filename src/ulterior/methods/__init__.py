@@ -1,0 +1,1 @@
+"""What to optimise, and the certificate that it is done. Methods know no kind of world."""

@@ -1,0 +1,1 @@
+"""Worlds whose states and actions can be listed."""

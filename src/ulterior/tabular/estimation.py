@@ -1,0 +1,169 @@
+"""A world estimated from the demonstrations themselves."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import scipy.sparse as sp
+
+from ..data.labels import union
+from ..data.tables import Table
+from ..errors import InputError, require_memory
+from ..kernels.dynamics import Dynamics
+from ..kernels.jit import Array, pointers
+from .coding import Coding
+from .log import CONTINUOUS, Log
+from .world import END, World, assemble
+
+
+def _refuse_measurements(log: Log, coding: Coding) -> None:
+    """Fractional labels that seldom repeat are measurements, not states."""
+    labels = log.state.labels
+    if coding.widths or labels.dtype != pl.String or 2 * len(labels) <= min(len(log.state.codes), 2000):
+        return
+    if (fractional := labels.str.contains(r"(^|\|)-?\d*\.\d+(e-?\d+)?($|\|)")).any():
+        row = (log.state.codes == fractional.arg_max()).argmax()
+        raise log.episodes.error(
+            row, f"state {log.state(row)} looks like a measurement, not a label. {CONTINUOUS}"
+        )
+
+
+def estimate(
+    log: Log, coding: Coding, features: Table | None, discount: float | None, horizon: int | None
+) -> World:
+    """Count the logged transitions. With no actions logged, an action is the move made."""
+    listed = coding.states(features) if features is not None and coding.has_states(features) else None
+    if listed is None:
+        _refuse_measurements(log, coding)
+    states = (
+        log.state.labels if listed is None or log.action is None else union(log.state.labels, listed.labels)
+    )
+    state, last = log.state.among(states), log.last
+    following = np.roll(state, -1)
+    following[last] = log.state._replace(codes=log.final).among(states)
+    decides = np.ones(len(state), bool)
+    decides[last[log.closing]] = False
+    if not decides.any():
+        raise InputError(f"{log.episodes.table.name} holds no decision: every episode is a single state.")
+
+    # A state where episodes end, and in which nothing is ever decided, is terminal.
+    acted = np.bincount(state[decides], minlength=len(states) + 1) > 0
+    moved = last - log.closing >= log.episodes.starts[:-1]
+    ending = (last - log.closing)[log.terminated & moved]
+    following[ending[(following[ending] < 0) | acted[following[ending]]]] = len(states)
+    terminal = np.zeros(len(states) + 1, bool)
+    terminal[following[ending]] = True
+    if discount in (None, 1) and horizon is None and not len(ending):
+        terminal[state[~decides]] = terminal[following[last][following[last] >= 0]] = True
+        terminal &= ~acted
+    states, terminal = (
+        (union(states, pl.Series([END])), terminal) if terminal[-1] else (states, terminal[:-1])
+    )
+
+    weights = np.repeat(log.episodes.weights, np.diff(log.episodes.starts))[decides]
+    if log.action is None:
+        world = _from_moves(
+            states, terminal, state[decides], following[decides], discount in (None, 1) and horizon is None
+        )
+    else:
+        actions, offered = log.action.labels, None
+        if features is not None and "action" in features:
+            actions = union(actions, features.ids("action").labels)
+            if listed is not None:
+                offered = listed.among(states).astype(np.int64) * len(actions) + features.ids("action").among(
+                    actions
+                )
+        taken = state[decides].astype(np.int64) * len(actions) + log.action.among(actions)[decides]
+        world = _from_actions(states, actions, terminal, offered, taken, following[decides], weights)
+    world = replace(world, discount=discount, horizon=horizon, coding=coding)
+    return world.with_features(features)
+
+
+def _from_moves(states: pl.Series, terminal: Array, state: Array, following: Array, must_end: bool) -> World:
+    keys = np.unique(state.astype(np.int64) * len(states) + following)
+    # Where an episode was merely cut off, taking the state for terminal would give the cut a meaning.
+    stuck = np.flatnonzero(~terminal & (np.bincount(state, minlength=len(states)) == 0) & (not must_end))
+    here, there = np.divmod(np.concatenate([keys, stuck * (len(states) + 1)]), len(states))
+    note = f"No actions were logged, so a state's actions are the moves seen from it ({len(keys):,} in all)."
+    note += f" The {len(stuck):,} states that were never left stay in place." * bool(len(stuck))
+    return replace(
+        assemble("The moves", states, states, here, there, there, np.ones(len(here))),
+        estimated="moves",
+        notes=(note,),
+    )
+
+
+def _pool(counts: sp.csr_array, group: Array, size: int) -> sp.csr_array:
+    """The counts summed over each group of pairs."""
+    return sp.csr_array((np.ones(len(group)), (group, np.arange(len(group)))), (size, len(group))) @ counts
+
+
+def _held_out_score(counts: sp.csr_array, group: Array, pooled: sp.csr_array) -> float:
+    """How well each tried pair's outcomes are predicted by the rest of its group."""
+    seen, tries = counts.tocoo(), counts.sum(axis=1)
+    others = pooled[group[seen.row], seen.col] - seen.data
+    rest = (pooled.sum(axis=1)[group] - tries)[seen.row]
+    smoothed = 0.99 * np.maximum(others, 0) / np.maximum(rest, 1e-9) + 0.01 / counts.shape[1]
+    return float(seen.data / tries[seen.row] @ np.log(np.minimum(smoothed, 1)))
+
+
+def _from_actions(
+    states: pl.Series,
+    actions: pl.Series,
+    terminal: Array,
+    offered: Array | None,
+    taken: Array,
+    following: Array,
+    weights: Array,
+) -> World:
+    size, count = len(states), len(actions)
+    if offered is None:
+        job = f"A world of {size:,} states with {count:,} actions each"
+        require_memory(200 * size * count, job, "List the available pairs in the features table.")
+    keys = np.arange(size * count) if offered is None else np.union1d(offered, taken)
+    keys = keys[~terminal[keys // count]]
+    pair, known = np.searchsorted(keys, taken), following >= 0
+    counts = sp.csr_array((weights[known], (pair[known], following[known])), (len(keys), size))
+    counts.eliminate_zeros()
+    if not counts.nnz:
+        raise InputError(
+            "The demonstrations show no step's outcome, so the dynamics cannot be estimated. Give --transitions."
+        )
+    owner, action_of = np.divmod(keys, count)
+    dynamics, pooling = from_counts(counts, owner, action_of)
+    untried = np.count_nonzero(np.diff(counts.indptr) == 0)
+    note = f"The dynamics were estimated from the demonstrations. Of {len(keys):,} state-action pairs, {untried:,} were never tried"
+    note += f"; they take the pooled outcomes of their {pooling}." if untried else "."
+    return World(
+        dynamics,
+        states.alias("state"),
+        actions.alias("action"),
+        action_of.astype(np.int32),
+        estimated=pooling,
+        notes=(note,),
+    )
+
+
+def from_counts(
+    counts: sp.csr_array, owner: Array, action_of: Array, pooling: str | None = None
+) -> tuple[Dynamics, str]:
+    """Observed shares for the tried pairs, and pooled ones for the rest; also which pooling that was."""
+    size, count = counts.shape[1], int(action_of.max()) + 1
+    by_state, by_action = _pool(counts, owner, size), _pool(counts, action_of, count)
+    untried = np.flatnonzero(np.diff(counts.indptr) == 0)
+    if pooling is None:
+        better = _held_out_score(counts, owner, by_state) > _held_out_score(counts, action_of, by_action)
+        pooling = "state" if better else "action"
+    # Each untried pair takes the first pool with anything in it: the chosen, the other, then everything.
+    pools = sp.vstack([by_state, by_action, sp.csr_array(counts.sum(axis=0)[None])], format="csr")
+    preferred = [owner[untried], size + action_of[untried]][:: 1 if pooling == "state" else -1]
+    filled = np.diff(pools.indptr) > 0
+    chosen = np.select([filled[pool] for pool in preferred], preferred, size + count)
+    used, pool_of = np.unique(chosen, return_inverse=True)
+    links = sp.csr_array((np.ones(len(untried)), (untried, pool_of)), (len(owner), len(used)))
+    matrix = sp.block_array(
+        [[counts, links], [pools[used], sp.csr_array((len(used), len(used)))]], format="csr"
+    )
+    matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
+    first = np.concatenate([pointers(owner, size), len(owner) + 1 + np.arange(len(used))])
+    return Dynamics.of(first, matrix, len(used)), pooling
