@@ -1,7 +1,8 @@
 """What can go wrong, in terms a user can act on."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -44,3 +45,15 @@ def require_memory(size: float, job: str, remedy: str) -> None:
             f"{job} would need about {size / 1e9:,.1f} GB, and {limit / 1e9:,.1f} GB "
             f"(half of the memory) is the limit. {remedy}"
         )
+
+
+@contextmanager
+def needs_extra(extra: str, job: str) -> Iterator[None]:
+    """Turn a failed import into the command that mends it."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"{job} needs the extra {extra!r} ({error.name or error} is missing). "
+            f'Install it from the project\'s folder with: pip install ".[{extra}]"'
+        ) from None

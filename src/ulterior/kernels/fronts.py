@@ -160,7 +160,8 @@ def factorise(
                     target[across[j]] = plus(algebra, target[across[j]], source[j])
         closure, onward = at(factor, panel[_CLOSURE, s]), at(factor, panel[OUT, s])
         _transpose((closure, k), (front, width), k, k)
-        if outcome := _close(algebra, closure, k, at(spare, 0)):
+        outcome = _close(algebra, closure, k, at(spare, 0))
+        if outcome != FINITE:
             return outcome
         below = at(front, k * width)
         _fill(onward, k * out, zero)

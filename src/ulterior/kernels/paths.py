@@ -1,0 +1,267 @@
+"""The network planner: sums over all paths between pairs of vertices, their flows, and routes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from . import walks
+from .dissection import Plan, dissect
+from .elimination import Batch, Elimination
+from .fronts import BEST, LOG, SUM, Algebra, add_product
+from .jit import Array, cores, in_parallel, kernel, pointers, ranges
+from .lanes import put, row
+from .series import Series
+
+_RANGE = 1e250  # Plain sums further than this from 1 may have lost terms, and are redone in logarithms.
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Arcs sorted by tail."""
+
+    tail: Array
+    head: Array
+    size: int
+
+    @cached_property
+    def indptr(self) -> Array:
+        return pointers(self.tail, self.size)
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        return dissect(self.tail, self.head, self.size)
+
+    def gainful_cycles(self, rewards: Array) -> tuple[int, Array]:
+        """How many cycles with a positive total were found, and each arc's cycle or −1."""
+        cycle_of = np.full(len(rewards), -1)
+        return walks.gainful_cycles(
+            self.indptr, self.head, rewards, cycle_of
+        ) if rewards.max() > 0 else 0, cycle_of
+
+
+class Pairs:
+    """Distinct (origin, destination) pairs, sorted by destination; `of` places the given ones among them."""
+
+    def __init__(self, origins: Array, destinations: Array) -> None:
+        keys, self.of = np.unique(destinations.astype(np.int64) << 32 | origins, return_inverse=True)
+        self.origins, self.destinations = keys & 0xFFFFFFFF, keys >> 32
+        self.ends, self.end_of = np.unique(self.destinations, return_inverse=True)
+        self.end_start = pointers(self.end_of, len(self.ends))
+        self.batches: list[Batch] | None = None
+        self._subset: tuple[Array, Pairs] | None = None
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def subset(self, chosen: Array) -> "Pairs":
+        if self._subset is None or not np.array_equal(self._subset[0], chosen):
+            self._subset = chosen, Pairs(self.origins[chosen], self.destinations[chosen])
+        return self if chosen.all() else self._subset[1]
+
+
+@kernel
+def _cross(
+    algebra: Algebra, tail: Array, head: Array, forward: Array, backward: Array, result: Array
+) -> None:
+    for arc in range(len(tail)):
+        put(
+            result,
+            arc,
+            add_product(algebra, row(result, arc), row(forward, tail[arc]), row(backward, head[arc])),
+        )
+
+
+def _log(values: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+class Paths:
+    """Plans for one reward on the arcs at a time. A path may pass its destination before it ends there."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.rewards = graph, np.empty(0)
+        self._solvers: dict[Algebra, Elimination | Series] = {}
+        self._finite: dict[Algebra, bool] = {}
+
+    def load(self, rewards: Array) -> None:
+        self.rewards, self._finite = rewards, {}
+
+    def _weights(self, algebra: Algebra) -> Array:
+        return np.exp(self.rewards) if algebra == SUM else self.rewards
+
+    def _ready(self, algebra: Algebra) -> bool:
+        """Factorise in this algebra, once a reward; False if that fails."""
+        if algebra not in self._solvers:
+            graph = self.graph
+            self._solvers[algebra] = (
+                Elimination(graph.plan) if graph.plan else Series(graph.tail, graph.head, graph.size)
+            )
+        if algebra not in self._finite:
+            self._finite[algebra] = self._solvers[algebra].factorise(self._weights(algebra), algebra)
+        return self._finite[algebra]
+
+    def _blocks(self, algebra: Algebra, pairs: Pairs, starts: Any) -> Iterator[tuple[slice, Array, Array]]:
+        """Solve for eight destinations at a time: their pairs, each pair's lane, and the sums from everywhere."""
+        for start in starts:
+            ends = pairs.ends[start : start + 8]
+            units = np.full((self.graph.size, 8), 0.0 if algebra == SUM else -np.inf)
+            units[ends, np.arange(len(ends))] = algebra == SUM
+            own = slice(pairs.end_start[start], pairs.end_start[start + len(ends)])
+            yield own, pairs.end_of[own] - start, self._solvers[algebra].solve(units)
+
+    def _sums(
+        self, algebra: Algebra, pairs: Pairs, seed: Callable[[Any, Array], Array] | None
+    ) -> tuple[Array, Array | None]:
+        solver = self._solvers[algebra]
+        # A solve for eight destinations costs about as much as a label for one vertex in twenty.
+        if isinstance(solver, Elimination) and len(pairs.ends) * self.graph.size > 160 * min(
+            len(pairs), self.graph.size
+        ):
+            pairs.batches = pairs.batches or solver.batches(pairs.origins, pairs.destinations)
+            return solver.path_sums(pairs.batches, seed)
+        sums, zero = np.empty(len(pairs)), 0.0 if algebra == SUM else -np.inf
+
+        def run(starts: Array) -> Array:
+            slopes = np.full((len(self.rewards) if seed else 0, 8), zero)
+            for own, lanes, backward in self._blocks(algebra, pairs, starts):
+                sums[own] = backward[pairs.origins[own], lanes]
+                if seed:
+                    sources = np.full_like(backward, zero)
+                    sources[pairs.origins[own], lanes] = seed(own, sums[own])
+                    _cross(
+                        algebra,
+                        self.graph.tail,
+                        self.graph.head,
+                        solver.solve(sources, True),
+                        backward,
+                        slopes,
+                    )
+            return slopes @ np.ones(8) if algebra == SUM else np.logaddexp.reduce(slopes, axis=1)
+
+        # Short tasks, so that an interrupt need not wait.
+        starts = np.arange(0, len(pairs.ends), 8)
+        parts = in_parallel(run, np.array_split(starts, min(len(starts), max(cores(), len(starts) // 32))))
+        return sums, (np.add if algebra == SUM else np.logaddexp).reduce(parts) if seed else None
+
+    def _plain(self, pairs: Pairs, demand: Array | None) -> tuple[Array, Array, Array | float] | None:
+        """The plain sums, which of them cannot be trusted, and the others' flows; None if they diverge."""
+        if self.rewards.max() > 50 or (not self._ready(SUM) and self._solvers[SUM].overflowed):
+            return np.zeros(len(pairs)), np.ones(len(pairs), bool), 0.0
+        if not self._ready(SUM):
+            return None
+
+        def trusted(sums: Array) -> Array:
+            return (sums > 1 / _RANGE) & (sums < _RANGE)
+
+        def seed(own: Any, sums: Array) -> Array:
+            return np.divide(demand[own], sums, out=np.zeros(len(sums)), where=trusted(sums))  # type: ignore[index]
+
+        sums, slopes = self._sums(SUM, pairs, None if demand is None else seed)
+        if not np.isfinite(sums).all() or (slopes is not None and not np.isfinite(slopes).all()):
+            return np.zeros(len(pairs)), np.ones(len(pairs), bool), 0.0
+        return sums, ~trusted(sums), 0.0 if slopes is None else slopes * np.exp(self.rewards)
+
+    def log_sums(self, pairs: Pairs, demand: Array | None = None) -> tuple[Array, Array] | None:
+        """log Z for each pair, and each arc's expected flow under a demand by pair; None if Z is infinite."""
+        if not np.isfinite(self.rewards).all() or (plain := self._plain(pairs, demand)) is None:
+            return None
+        sums, doubtful, flows = _log(plain[0]), plain[1], plain[2] + np.zeros(len(self.rewards))
+        if doubtful.any():
+            if not self._ready(LOG):
+                return None
+            seed = (
+                None
+                if demand is None
+                else lambda own, sums: _log(demand[doubtful][own]) - np.nan_to_num(sums, neginf=0)
+            )
+            sums[doubtful], slopes = self._sums(LOG, pairs.subset(doubtful), seed)
+            flows += 0.0 if slopes is None else np.exp(slopes + self.rewards)
+        return sums, flows
+
+    def log_sums_from(self, origin: int) -> Array | None:
+        """log Z from one origin to every vertex; None if it is infinite."""
+        unit = np.full((self.graph.size, 8), -np.inf)
+        unit[origin] = 0.0
+        return self._solvers[LOG].solve(unit, True)[:, 0] if self._ready(LOG) else None
+
+    def connected(self, pairs: Pairs) -> Array:
+        """Whether each pair has a path."""
+        other = Paths(self.graph)
+        other.load(np.zeros(len(self.graph.tail)))
+        other._ready(BEST)
+        return other._sums(BEST, pairs, None)[0] > -np.inf
+
+    def _walk(self, algebra: Algebra, pairs: Pairs, wanted: Array, walk: Callable[..., Any]) -> list[Any]:
+        """Run a kernel of `walks` on the `wanted` ones of the given pairs: (which, arcs, lengths) in parts."""
+        solver, graph = self._solvers[algebra], (self.graph.indptr, self.graph.head, self._weights(algebra))
+        wanted = wanted[np.argsort(pairs.of[wanted], kind="stable")]
+        distinct = pairs.of[wanted]
+
+        def run(chosen: Array, plan: Plan, factor: Array, given: Array) -> Any:
+            guide, own = (algebra, plan.tree, factor, plan.position, given), pairs.of[chosen]
+            return chosen, *walk(graph, guide, pairs.origins[own], pairs.destinations[own], chosen)
+
+        if isinstance(solver, Elimination):
+            tasks = np.array_split(wanted, 1 + len(wanted) // 1000)
+            return in_parallel(lambda chosen: run(chosen, solver.plan, solver.factor, np.empty(0)), tasks)
+        unused, bounds = (
+            Graph(np.zeros(1, int), np.zeros(1, int), 1).plan,
+            np.searchsorted(distinct, pairs.end_start),
+        )
+
+        def block(start: int) -> list[Any]:
+            _, _, sums = next(self._blocks(algebra, pairs, [start]))
+            groups = np.split(wanted[: bounds[min(start + 8, len(pairs.ends))]], bounds[start : start + 8])[
+                1:
+            ]
+            return [
+                run(chosen, unused, np.empty(0), sums[:, lane].copy())
+                for lane, chosen in enumerate(groups)
+                if len(chosen)
+            ]  # type: ignore[arg-type]
+
+        return [part for parts in in_parallel(block, range(0, len(pairs.ends), 8)) for part in parts]
+
+    def best(self, pairs: Pairs, tolls: Any = None) -> tuple[Array, Array] | None:
+        """The best route for each given pair, as arcs and their bounds; None if a cycle gains.
+
+        Every pair must be `connected`. See `walks.best` for the tolls.
+        """
+        if not self._ready(BEST):
+            return None
+        count, nothing = len(pairs.of), np.zeros(0, np.int64)
+        tolls = tolls or (
+            np.zeros(len(self.rewards), np.int64),
+            np.zeros(count + 1, np.int64),
+            nothing,
+            np.zeros(0),
+        )
+        return _in_order(
+            self._walk(BEST, pairs, np.arange(count), lambda *a: walks.best(*a[:4], tolls, a[4]))
+        )
+
+    def sample(self, pairs: Pairs, seed: int | None) -> tuple[Array, Array] | None:
+        """A route drawn for each given pair, which must be `connected`; None if the sums diverge."""
+        if (plain := self._plain(pairs, None)) is None or (plain[1].any() and not self._ready(LOG)):
+            return None
+        entropy, doubtful = np.random.SeedSequence(seed).entropy, plain[1][pairs.of]
+
+        def walk(*arguments: Any) -> Any:
+            return walks.sample(*arguments[:4], np.random.default_rng([entropy, arguments[4][0]]))
+
+        groups = ((SUM, np.flatnonzero(~doubtful)), (LOG, np.flatnonzero(doubtful)))
+        return _in_order(
+            [part for algebra, own in groups if len(own) for part in self._walk(algebra, pairs, own, walk)]
+        )
+
+
+def _in_order(parts: list[Any]) -> tuple[Array, Array]:
+    which, arcs, lengths = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.argsort(which)
+    return arcs[ranges((np.cumsum(lengths) - lengths)[order], lengths[order])], np.concatenate(
+        [[0], np.cumsum(lengths[order])]
+    )
