@@ -8,8 +8,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import polars as pl
+import scipy.sparse as sp
 
 from .data.features import Featured
+from .data.tables import Table
+from .errors import InputError
 from .kernels.jit import Array
 
 Progress = Callable[[str], None]
@@ -28,6 +31,8 @@ class Objective(Protocol):
     def value(self, parameters: Array, rough: float = 0.0) -> float:
         """Move to these parameters; −∞ if values are not finite there."""
 
+    def gradient(self, rough: float = 0.0) -> Array: ...
+
     def derivatives(self, rough: float = 0.0) -> tuple[Array, Array]:
         """The gradient and the information (minus the Hessian), where it last moved to."""
 
@@ -38,10 +43,19 @@ class Objective(Protocol):
         """Σ g gᵀ over the smallest independent units: decisions, or trips."""
 
 
+class Tally(NamedTuple):
+    """How often each move was made, by the decisions left to go where the policy depends on those."""
+
+    layer: Array
+    move: Array
+    count: Array
+
+
 class Likelihood(Protocol):
     """The demonstrations' log-likelihood as a function of the reward vector. It starts each plan warm."""
 
     weights: Array
+    own: Array  # its own parameters, such as the odds of a gap
 
     def weigh(self, weights: Array) -> None:
         """Count each episode this many times from now on."""
@@ -55,11 +69,31 @@ class Likelihood(Protocol):
     def gradient(self, rough: float = 0.0) -> Array:
         """The total's gradient by the reward vector."""
 
-    def visits(self) -> Array:
-        """How often the demonstrations made each move; expected counts where that was not seen."""
+    def tally(self) -> Tally:
+        """The moves that the demonstrations made; expected counts where that was not seen."""
 
     def linear(self, features: Array, scale: Array, offset: Array | float) -> Objective:
         """The objective for the reward offset + (θ / scale) · features."""
+
+
+class Response(NamedTuple):
+    """The best policy against a reward or, where values are infinite, the cycles that make them so."""
+
+    visits: sp.csr_array  # a row a decision or one for all, which add up; if not `bounded`, a row a cycle
+    divergence: Array  # the policy's, or each cycle's
+    bounded: bool = True
+
+
+class Contest(Protocol):
+    """The expert against a planner that answers each reward with its best policy."""
+
+    expert: Array  # discounted visits to each move, for one episode on average
+
+    def respond(self, reward: Array) -> Response:
+        """The policy with the most reward plus divergence from the expert."""
+
+    def rivals(self, table: Table) -> tuple[list[str], Array]:
+        """The names and the visits of the user's own policies."""
 
 
 class Starts(NamedTuple):
@@ -69,6 +103,13 @@ class Starts(NamedTuple):
     last: Array  # the most decisions to take, or the destination
     weights: Array
     unit: str = "state"  # or "link", or "node"
+
+    def checked(self) -> "Starts":
+        if min(self.first.min(), self.last.min()) < 0:
+            raise InputError(
+                "Some demonstrations start or end at a place that this world lacks. Give a start, or a demand table."
+            )
+        return self
 
 
 class Demonstrations(Protocol):
@@ -90,7 +131,16 @@ class Demonstrations(Protocol):
     @property
     def notes(self) -> tuple[str, ...]: ...
 
+    @property
+    def digest(self) -> int:
+        """A checksum of the behaviour, to tell whether two models saw the same."""
+
     def likelihood(self, method: str) -> Likelihood: ...
+
+    def contest(self, divergence: str | None) -> Contest: ...
+
+    def weighted(self, weights: Array) -> "Demonstrations":
+        """The same episodes with other frequencies."""
 
     def uniform_log_likelihood(self) -> float:
         """The log-likelihood of choosing among the available moves at random."""

@@ -23,6 +23,10 @@ class Source(NamedTuple):
     table: Table
     rows: Array | None = None
 
+    def through(self, rows: Array) -> "Source":
+        """For moves that each stand for one of the present ones."""
+        return Source(self.table, rows if self.rows is None else self.rows[rows])
+
     def keeping(self, selection: "Selection", *others: str) -> "Source":
         """Only the columns in use, with numbers as numbers, as a model file holds them."""
         table, columns = self.table, {}
@@ -47,6 +51,19 @@ class Featured(Protocol):
     def built_in(self) -> Mapping[str, Callable[[], Source]]: ...
 
     def describe(self, move: int) -> str: ...
+
+
+class Rows:
+    """A bare table of features, each row a move."""
+
+    def __init__(self, table: Table) -> None:
+        self.sources, self.moves = [Source(table)], len(table)
+
+    def built_in(self) -> Mapping[str, Callable[[], Source]]:
+        return {}
+
+    def describe(self, move: int) -> str:
+        return "this row"
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,6 +62,15 @@ class Table:
         lines = self.lines + rows if isinstance(self.lines, int) else self.lines[rows]
         return replace(self, frame=self.frame[rows], lines=lines)
 
+    def split(self, column: str) -> tuple[list[str], list["Table"]]:
+        """The rows for each label of an optional column."""
+        if column not in self:
+            return [column], [self]
+        ids = self.ids(column)
+        return list(map(str, ids.labels)), [
+            self.take(np.flatnonzero(ids.codes == code)) for code in range(len(ids.labels))
+        ]
+
     def ids(self, column: str, optional: bool = False) -> Ids:
         values = self[column]
         if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):

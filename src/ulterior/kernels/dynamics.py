@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from ..errors import require_memory
 from . import bellman
 from .jit import Array, in_parallel, spans
 from .linear import Solver, Structure
@@ -109,12 +110,19 @@ class Dynamics:
         """A vector over the real pairs, with zeros for the pools."""
         return np.concatenate([by_pair, np.zeros(self.pools)]) if self.pools else by_pair
 
-    def unpooled(self) -> sp.csr_array:
-        """The pairs × states matrix with every pool written out."""
-        own = self.matrix[: self.pairs]
-        return (
-            own[:, : self.states] + own[:, self.states :] @ self.matrix[self.pairs :, : self.states]
-        ).tocsr()
+    def unpooled(self, pairs: Array | None = None) -> sp.csr_array:
+        """The pairs × states matrix, or some of its rows, with every pool written out."""
+        own = self.matrix[: self.pairs] if pairs is None else self.matrix[pairs]
+        if not self.pools:
+            return own
+        pooled, pools = own[:, self.states :], self.matrix[self.pairs :, : self.states]
+        entries = np.diff(pools.indptr)[pooled.indices].sum(dtype=float)
+        require_memory(
+            40 * entries,
+            "Writing out the estimated transitions",
+            "Give --transitions, or use coarser states.",
+        )
+        return (own[:, : self.states] + pooled @ pools).tocsr()
 
     @cached_property
     def steps_to_end(self) -> Array:

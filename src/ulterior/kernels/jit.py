@@ -1,13 +1,16 @@
 """How kernels are compiled, and how they share the cores."""
 
+import functools
 import math
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+import threadpoolctl
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -51,6 +54,16 @@ def in_parallel(function: Callable[[Any], T], tasks: Iterable[Any], worthwhile: 
         return list(pool.map(function, tasks))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    return threadpoolctl.ThreadpoolController()
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """BLAS threads spin after each small product, on the very cores that the kernels need next."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def spans(size: int, least: int) -> list[tuple[int, int]]:

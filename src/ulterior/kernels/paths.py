@@ -34,13 +34,6 @@ class Graph:
     def plan(self) -> Plan | None:
         return dissect(self.tail, self.head, self.size)
 
-    def gainful_cycles(self, rewards: Array) -> tuple[int, Array]:
-        """How many cycles with a positive total were found, and each arc's cycle or −1."""
-        cycle_of = np.full(len(rewards), -1)
-        return walks.gainful_cycles(
-            self.indptr, self.head, rewards, cycle_of
-        ) if rewards.max() > 0 else 0, cycle_of
-
 
 class Pairs:
     """Distinct (origin, destination) pairs, sorted by destination; `of` places the given ones among them."""
@@ -91,6 +84,9 @@ class Paths:
         self.rewards, self._finite = rewards, {}
 
     def _weights(self, algebra: Algebra) -> Array:
+        if algebra == BEST and self.rewards.max() >= 0 and self.rewards.any():
+            # A cycle that breaks even, as at a margin method's optimum, must not gain by rounding.
+            return self.rewards - 1e-7 * np.abs(self.rewards).max()
         return np.exp(self.rewards) if algebra == SUM else self.rewards
 
     def _ready(self, algebra: Algebra) -> bool:
@@ -194,6 +190,11 @@ class Paths:
         other.load(np.zeros(len(self.graph.tail)))
         other._ready(BEST)
         return other._sums(BEST, pairs, None)[0] > -np.inf
+
+    def gainful_cycles(self) -> tuple[int, Array]:
+        """How many cycles with a positive total were found, and each arc's cycle or −1."""
+        rewards, cycle_of = self._weights(BEST), np.full(len(self.rewards), -1)
+        return walks.gainful_cycles(self.graph.indptr, self.graph.head, rewards, cycle_of), cycle_of
 
     def _walk(self, algebra: Algebra, pairs: Pairs, wanted: Array, walk: Callable[..., Any]) -> list[Any]:
         """Run a kernel of `walks` on the `wanted` ones of the given pairs: (which, arcs, lengths) in parts."""

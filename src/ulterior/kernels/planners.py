@@ -9,9 +9,11 @@ A *rule* says how a state's value follows from its successors':
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 import numpy as np
+import scipy.sparse as sp
 
 from ..errors import FitError, require_memory
 from . import bellman
@@ -57,6 +59,14 @@ class Planner:
         """Expected discounted visits to each real pair, from a mass on the states."""
         raise NotImplementedError
 
+    def flows(self, start: Array) -> Iterator[Array]:
+        """`visits`, split by decision where the policy depends on it."""
+        yield self.visits(start)
+
+    def follow(self, policy: Array) -> None:
+        """Take a given policy over the real pairs in place of a planned one."""
+        raise NotImplementedError
+
     def enter(self, remaining: int) -> None:
         """Make `policy` and `weights` those that hold with `remaining` decisions to go."""
 
@@ -91,15 +101,26 @@ class Stationary(Planner):
     def __init__(self, dynamics: Dynamics, discount: float, rule: Rule) -> None:
         super().__init__(dynamics, discount, rule)
         self.solver = dynamics.solver()
-        self.values, self.backed = np.zeros((2, dynamics.size))
+        self.values, self.backed, self._mass = np.zeros((3, dynamics.size))
         self._warm, self._loaded = discount < 1, False
         self.goal = 1e-13 if dynamics.size < 500 else 1e-10
+        self._start: Array | None = None
 
     def solve(self, reward: Array, rough: float = 0.0) -> bool:
         """With `rough`, take one Newton step, solved to that tolerance, and do not insist on more."""
         self.reward = self.dynamics.padded(reward)
+        self._warm &= self.rule != "hard" or self.discount < 1  # Greed for old values may never end.
         self._warm = (self._warm and self._iterate(rough)) or (self._restart() and self._iterate(0.0))
         return self._warm
+
+    def aim_at(self, start: Array) -> None:
+        """Plan only for the visits from `start`, and begin on those while the last values are solved.
+
+        A policy's loss is second order in the error of the values that chose it, so in a large world,
+        where no one state matters much, they need only be right to a few digits.
+        """
+        if self.dynamics.size > 3000 and self.discount < 1:
+            self._start, self.goal = self.dynamics.padded(start), 1e-4
 
     def load(self) -> bool:
         """Bring the solver up to date with the policy."""
@@ -107,8 +128,35 @@ class Stationary(Planner):
         return self._loaded
 
     def follow(self, policy: Array) -> None:
-        """Take a given policy over the real pairs in place of a planned one."""
         self.policy[: len(policy)], self.policy[len(policy) :], self._loaded = policy, 1.0, False
+
+    def traps(self) -> sp.csr_array:
+        """After a failed hard plan: the long-run share of each pair, in each cycle that the policy never leaves."""
+        from scipy.sparse.csgraph import connected_components
+        from scipy.sparse.linalg import spsolve
+
+        dynamics, pairs = self.dynamics, np.flatnonzero(self.policy)
+        choice = sp.csr_array(
+            (np.ones(len(pairs)), (dynamics.state_of[pairs], pairs)), (dynamics.size, len(self.policy))
+        )
+        chain = (choice @ dynamics.matrix).tocoo()
+        count, part = connected_components(chain, connection="strong")
+        closed = np.ones(count, bool)
+        closed[part[chain.row][part[chain.row] != part[chain.col]]] = closed[part[dynamics.terminal]] = False
+        inside = np.flatnonzero(closed[part])
+        _, anchors, trap = np.unique(part[inside], return_index=True, return_inverse=True)
+        # Count the visits between two returns to one state of each trap.
+        returning = np.isin(np.arange(len(inside)), anchors)
+        onward = chain.tocsr()[inside][:, inside] @ sp.diags_array(1.0 * ~returning)
+        shares = (
+            np.atleast_1d(spsolve((sp.eye_array(len(inside)) - onward.T).tocsc(), 1.0 * returning))
+            if count
+            else returning
+        )
+        shares = sp.csr_array(
+            (shares / np.bincount(trap, shares)[trap], (trap, inside)), (len(anchors), dynamics.size)
+        )
+        return (shares @ choice)[:, : dynamics.pairs]
 
     def _restart(self) -> bool:
         """Without a discount, only the values of a policy that ends are a safe start."""
@@ -118,7 +166,7 @@ class Stationary(Planner):
         self.weights[:] = self.dynamics.chances
         self.follow(self.dynamics.ending_policy)
         bellman.average(self.dynamics.first, self.policy, self.reward, self.backed)
-        return self.load() and self.solver.solve(self.backed, self.values, 1e-6)
+        return self.load() and self.solver.solve(self.backed, self.values, 1e-12)
 
     def _sweep(self) -> None:
         in_parallel(lambda span: self.backup(self.values, self.backed, span), self.dynamics.parts)
@@ -133,35 +181,43 @@ class Stationary(Planner):
             size = np.abs(self.values).max()
             if not size < 1e10 * unit:
                 return False
-            self.slack = 1e-11 * (unit + size)
+            self.slack = 1e-13 * (unit + size) if self.discount < 1 else 1e-7 * unit
             self._sweep()
             residual = self.backed - self.values
             error, goal = np.abs(residual).max(), self.goal * unit + 4e-15 * size
             # Close to rounding, stop as soon as a step no longer helps.
-            if error <= goal or previous / 2 < error <= 100 * goal or (rough and step):
+            if (
+                error <= goal
+                or previous / 2 < error <= min(100 * goal, 1e-8 * unit + goal)
+                or (rough and step)
+            ):
                 return True
             tolerance = rough or min(0.1, max(error / unit, 0.1 * goal / error))
             if self.discount == 1:  # A loose solve could leave values whose policy never ends.
-                tolerance = min(tolerance, 1e-6)
+                tolerance = min(tolerance, 1e-12 if self.rule == "hard" else 1e-6)
             previous, change = error, np.zeros_like(residual)
-            if not (self.load() and self.solver.solve(residual, change, tolerance)):
+            tasks = [partial(self.solver.solve, residual, change, tolerance)]
+            if self._start is not None and error < 0.01 * unit:
+                tasks.append(partial(self.occupancy, self._start, self._mass, max(1e-3 * error / unit, 1e-6)))
+            if not (self.load() and in_parallel(lambda task: task(), tasks)[0]):
                 return False
             self.values += change
             # In a large world, news of a better policy spreads more cheaply by plain backups.
-            for _ in range(4 if self.dynamics.size > 3000 and error > 0.01 * unit else 0):
+            for _ in range(
+                4 if self.dynamics.size > 3000 and error > 0.01 * unit and self.discount < 1 else 0
+            ):
                 self._sweep()
                 self.values[:] = self.backed
         return False
 
-    def occupancy(self, start: Array, guess: Array, tolerance: float = 1e-11) -> bool:
+    def occupancy(self, start: Array, guess: Array, tolerance: float) -> bool:
         """Improve `guess` of the discounted visits to each state from a mass, which may be signed."""
         return self.load() and self.solver.solve(start, guess, tolerance, transposed=True)
 
     def visits(self, start: Array) -> Array:
-        mass = np.zeros(self.dynamics.size)
-        if not self.occupancy(self.dynamics.padded(start), mass):
+        if not self.occupancy(self.dynamics.padded(start), mass := self._mass, min(self.goal / 10, 1e-7)):
             raise FitError("The policy never ends, so its visits are infinite. Give a discount or a horizon.")
-        return (self.policy * mass[self.dynamics.state_of])[: self.dynamics.pairs]
+        return (self.policy * np.maximum(mass, 0)[self.dynamics.state_of])[: self.dynamics.pairs]
 
 
 class Layered(Planner):
@@ -208,7 +264,6 @@ class Layered(Planner):
             self.push(after, flow, after, self.pools)
 
     def flows(self, start: Array) -> Iterator[Array]:
-        """The expected discounted visits to each real pair at each decision, from a mass on the states."""
         mass = self.dynamics.padded(start)
         for remaining in range(self.horizon, 0, -1):
             flow, after = np.zeros_like(self.q), np.zeros_like(mass)

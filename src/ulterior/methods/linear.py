@@ -1,59 +1,36 @@
 """A linear reward by maximum likelihood: the weights, their covariances, and what the data leave open."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..data.features import Features
 from ..errors import FitError, listing
-from ..interfaces import Demonstrations, Likelihood, Objective, Progress
+from ..interfaces import Demonstrations, Progress
 from ..kernels.jit import Array
-from .newton import ROUGHEST, Optimum, maximise
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    """What any method reports about its weights. Covariances are NaN where a weight has no error."""
-
-    weights: Array
-    converged: bool
-    reason: str  # why the method stopped
-    iterations: int
-    log_likelihood: float | None = None
-    covariances: Mapping[str, Array] = field(default_factory=dict)
-    parameters: int | None = None  # how many the data determined
-    warnings: tuple[str, ...] = ()
+from ..rewards.families import Linear
+from .estimate import Estimate
+from .newton import ROUGHEST, Optimum, direction, maximise
 
 
 class LinearProblem:
     """Maximum likelihood over the free weights, scaled so that no feature's unit matters."""
 
     def __init__(
-        self,
-        demos: Demonstrations,
-        likelihood: Likelihood,
-        features: Features,
-        fixed: Mapping[int, float],
-        ridge: float,
+        self, demos: Demonstrations, method: str, reward: Linear, names: Sequence[str], ridge: float = 0.0
     ) -> None:
-        self.demos, self.likelihood, self.features, self.ridge = demos, likelihood, features, ridge
-        self.free = np.array([k for k in range(len(features.values)) if k not in fixed], np.intp)
-        self.fixed = np.array([fixed.get(k, 0.0) for k in range(len(features.values))])
-        self.values = features.values[self.free] if fixed else features.values
-        self.scale = features.scale[self.free]
-        offset = self.fixed @ features.values if fixed else 0.0
-        self.objective: Objective = likelihood.linear(self.values, self.scale, offset)
+        self.demos, self.method, self.reward, self.names, self.ridge = demos, method, reward, names, ridge
+        self.free, self.values, self.scale = reward.free, reward.values, reward.scale
+        self.likelihood = demos.likelihood(method)
+        self.objective = self.likelihood.linear(reward.values, reward.scale, reward.offset)
         self.penalty = np.concatenate([np.full(len(self.free), ridge), 0 * self.objective.own])
+
+    def on(self, demos: Demonstrations) -> "LinearProblem":
+        """The same problem for other demonstrations, or for another thread."""
+        return LinearProblem(demos, self.method, self.reward, self.names, self.ridge)
 
     @property
     def mass(self) -> float:
         return float(self.likelihood.weights @ self.demos.decisions)
-
-    def weights(self, parameters: Array) -> Array:
-        weights = self.fixed.copy()
-        weights[self.free] = parameters[: len(self.free)] / self.scale
-        return weights
 
     def feasible_start(self) -> Array:
         """Zero if values are finite there, and otherwise weights that make every move cost enough."""
@@ -67,12 +44,10 @@ class LinearProblem:
         sample = self.values[:, :: max(1, self.values.shape[1] // 20_000)].T / self.scale
         level = np.linalg.lstsq(sample, -np.ones(len(sample)))[0]
         for size in 2.0 ** np.arange(-1, 11):
-            for direction in (costs, level):
-                if direction.any() and np.isfinite(
-                    self.objective.value(np.append(size * direction, self.objective.own))
-                ):
+            for way in (costs, level):
+                if way.any() and np.isfinite(self.objective.value(np.append(size * way, self.objective.own))):
                     # The first finite point may lie at the very edge, where Newton's steps are tiny.
-                    return np.append(1.5 * size * direction, self.objective.own)
+                    return np.append(1.5 * size * way, self.objective.own)
         constant = next(name for name in self.demos.world.built_in() if name.endswith("_constant"))
         raise FitError(
             "No weights were found that keep the values finite: going round in circles costs too little. "
@@ -80,11 +55,32 @@ class LinearProblem:
         )
 
     def maximise(
-        self, most: int, progress: Progress, start: Array | None = None, rough: float = ROUGHEST
+        self, most: int, progress: Progress, start: Array | None = None, loose: bool = False
     ) -> Optimum:
-        start = self.feasible_start() if start is None else start
+        """`loose` stops within a small part of a standard error, with no exact information."""
+        start = (
+            self.feasible_start()
+            if start is None or not np.isfinite(self.objective.value(start, ROUGHEST))
+            else start
+        )
         count = int(self.demos.decisions[self.likelihood.weights > 0].sum())
-        return maximise(self.objective, start, self.penalty, self.mass, count, most, progress, rough)
+        return maximise(self.objective, start, self.penalty, self.mass, count, most, progress, loose)
+
+    def climb(self, point: Array) -> Array:
+        """One Newton step that does not lower the likelihood, which it leaves at the new point."""
+        value = self.objective.value(point) - self.penalty @ point**2 / 2
+        gradient, information = self.objective.derivatives(1e-5)
+        step, _ = direction(
+            gradient - self.penalty * point,
+            information + np.diag(self.penalty),
+            self.objective.noise * self.mass,
+        )
+        step *= min(1.0, (1 + np.abs(point).max()) / max(np.abs(step).max(), 1e-300))
+        for length in (*0.3 ** np.arange(12), 0.0):
+            trial = point + length * step
+            if self.objective.value(trial) - self.penalty @ trial**2 / 2 >= value - 1e-12 * abs(value):
+                break
+        return trial
 
     def _flat(self, information: Array) -> Array:
         """An orthonormal basis of the directions in which the likelihood does not bend."""
@@ -134,7 +130,7 @@ class LinearProblem:
             point = point + optimum.step
         names = np.array(
             [
-                *np.array(self.features.selection.names)[self.free],
+                *np.array(self.names)[self.free],
                 *["the share of gaps"] * len(self.objective.own),
             ]
         )
@@ -167,16 +163,10 @@ class LinearProblem:
                 covariances["outer_product"] = kept @ np.linalg.inv(outer) @ kept.T
         known = np.flatnonzero(~(undetermined | runaway)[: len(self.free)])
         for kind, scaled in covariances.items():
-            covariances[kind] = np.full((len(self.fixed),) * 2, np.nan)
+            covariances[kind] = np.full((len(self.names),) * 2, np.nan)
             block = scaled[np.ix_(known, known)] / np.outer(self.scale[known], self.scale[known])
             covariances[kind][np.ix_(self.free[known], self.free[known])] = block
         return Estimate(
-            self.weights(point),
-            converged,
-            reason,
-            optimum.iterations,
-            optimum.value,
-            covariances,
-            kept.shape[1],
-            tuple(warnings),
-        )
+            self.reward.weights(point), converged, reason, optimum.iterations, log_likelihood=optimum.value,
+            covariances=covariances, parameters=kept.shape[1], warnings=tuple(warnings),
+        )  # fmt: skip

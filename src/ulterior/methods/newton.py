@@ -27,7 +27,7 @@ class Optimum(NamedTuple):
     reason: str
 
 
-def _direction(gradient: Array, information: Array, floor: float) -> tuple[Array, float]:
+def direction(gradient: Array, information: Array, floor: float) -> tuple[Array, float]:
     """The Newton step, uphill even where the curvature is wrong, and none where all is flat."""
     curvatures, axes = np.linalg.eigh(information)
     slopes = axes.T @ gradient
@@ -38,7 +38,7 @@ def _direction(gradient: Array, information: Array, floor: float) -> tuple[Array
 
 def maximise(
     objective: Objective, start: Array, penalty: Array, mass: float, count: int, most: int, progress: Progress,
-    rough: float = ROUGHEST,
+    loose: bool = False,
 ) -> Optimum:  # fmt: skip
     """Maximise value − ½ Σ penalty · θ², from a start where the value is finite.
 
@@ -49,13 +49,13 @@ def maximise(
     def penalised(point: Array, rough: float = 0.0) -> float:
         return objective.value(point, rough) - penalty @ point**2 / 2
 
-    judged, point, iterations = not objective.joint, start, 0
+    judged, point, iterations, rough = not objective.joint, start, 0, ROUGHEST
     value, retreat, previous = penalised(point, 0.0 if judged else rough), start, np.inf
     while True:
         decrement = np.inf
         if np.isfinite(value):
             gradient, information = objective.derivatives(rough)
-            step, decrement = _direction(
+            step, decrement = direction(
                 gradient - penalty * point, information + np.diag(penalty), objective.noise * mass
             )
         if not judged and not decrement < previous:
@@ -65,6 +65,9 @@ def maximise(
             continue
         if not np.isfinite(decrement):
             raise FitError("The likelihood cannot be computed at the start: its values are not finite.")
+        if loose and rough < 0.01 and decrement < 1e-2 * mass / count:
+            converged, reason, point = True, "the step was small", point + step
+            break
         if decrement <= tolerance or iterations >= most:
             if rough == 0:
                 converged = decrement <= tolerance

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import FitError
-from ..interfaces import Likelihood, Objective
+from ..interfaces import Likelihood, Objective, Tally
 from ..kernels import tallies
 from ..kernels.jit import Array
 from ..kernels.paths import Paths
@@ -24,7 +24,9 @@ class TripLikelihood:
     def __init__(self, trips: "Trips") -> None:
         self.trips, self.routing, self.ways = trips, trips.routing, trips.ways
         self.paths, self.inner = Paths(self.routing), np.maximum(trips.decisions - 1, 0)
-        self.own = np.log([trips.gaps / (self.inner.sum() + 1)] if trips.gaps else [])
+        self.own = np.log(
+            [max(trips.gaps, 1) / (self.inner.sum() + 1)] if self.ways.bridges is not None else []
+        )
         self.weigh(trips.weights)
 
     def weigh(self, weights: Array) -> None:
@@ -67,8 +69,9 @@ class TripLikelihood:
     def gradient(self, rough: float = 0.0) -> Array:
         return self.routing.by_move(self.counts - self.flows, self.trips.world.moves)
 
-    def visits(self) -> Array:
-        return self.routing.by_move(self.counts, self.trips.world.moves)
+    def tally(self) -> Tally:
+        made = np.flatnonzero(counts := self.routing.by_move(self.counts, self.trips.world.moves))
+        return Tally(0 * made, made, counts[made])
 
     def linear(self, features: Array, scale: Array, offset: Array | float) -> Objective:
         return Differenced(self, features, scale, offset)
@@ -95,7 +98,7 @@ class Differenced:
         self.likelihood.own = parameters[count:]
         return self.likelihood.evaluate(parameters[:count] / self.scale @ self.features + self.offset)
 
-    def _gradient(self) -> Array:
+    def gradient(self, rough: float = 0.0) -> Array:
         return np.append(
             self.features @ self.likelihood.gradient() / self.scale, self.likelihood.own_gradient
         )
@@ -105,7 +108,7 @@ class Differenced:
         for axis in np.eye(len(point)):
             for step in (2e-5, -2e-5, 1e-8, -1e-8) if central else (1e-6, -1e-6, 1e-9, -1e-9):
                 sides = [
-                    (self._gradient(), self.likelihood.by_episode() if central else 0.0)
+                    (self.gradient(), self.likelihood.by_episode() if central else 0.0)
                     for sign in (1, -1)[: 1 + central]
                     if np.isfinite(self.value(point + sign * step * axis))
                 ] + [(gradient, 0.0)] * (not central)
@@ -122,7 +125,7 @@ class Differenced:
         return (information + information.T) / 2
 
     def derivatives(self, rough: float = 0.0) -> tuple[Array, Array]:
-        point, gradient, weights = self.parameters, self._gradient(), self.likelihood.weights
+        point, gradient, weights = self.parameters, self.gradient(), self.likelihood.weights
         self._age += 1
         if rough == 0:
             if not (
@@ -132,12 +135,13 @@ class Differenced:
             ):
                 self._exact = point, weights, self._differences(gradient, True)
             information = self._exact[2]
-        elif self._last is None:
+        elif self._last is None or (weights is not self._weights and self._age > 3):
             information, self._age = self._differences(gradient, False), 0
         else:
             step, change, information = point - self._last[0], self._last[1] - gradient, self._last[2]
             expected = information @ step
-            agreement = change @ step / max(expected @ step, 1e-300) if weights is self._weights else 0.0
+            same = weights is self._weights and step.any()
+            agreement = change @ step / max(expected @ step, 1e-300) if same else 0.0
             if agreement > 1e-8:
                 information = (
                     information

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from ..data.features import ZERO, Selection, Source
+from ..data.labels import locate
 from ..data.tables import Reader, Table, key
-from ..errors import InputError, require_memory
+from ..errors import InputError, listing, require_memory
 from ..kernels.histories import Histories, histories
 from ..kernels.jit import Array, pointers, ranges
 from ..kernels.paths import Graph
@@ -27,23 +28,6 @@ class Routing(Graph):
     symbol: Array  # by vertex: the place that a trip records there, or −1
     source: Array  # by place: the vertex where a trip starts
     sink: Array  # and where it ends
-
-    @classmethod
-    def of(cls, arcs: list[tuple[Any, ...]], symbol: Array, source: Array, sink: Array) -> "Routing":
-        tail, head, move, link = np.concatenate([np.broadcast_arrays(*part) for part in arcs], axis=1).astype(
-            np.int64
-        )
-        order = np.argsort(tail, kind="stable")
-        return cls(
-            tail[order],
-            head[order],
-            len(symbol),
-            move[order],
-            link[order],
-            symbol.astype(np.int64),
-            source,
-            sink,
-        )
 
     def rewards(self, by_move: Array) -> Array:
         return np.append(by_move, 0.0)[self.move]
@@ -70,6 +54,7 @@ class Network:
     opposite: Array | None = None  # by link: its other direction, if the two share one name; else −1
     coordinates: Array | None = None  # nodes × 2
     geographic: bool = False  # whether those are longitude and latitude
+    closed: Array | None = None  # links
     turning: bool = True
     history: int = 0
     notes: tuple[str, ...] = ()
@@ -144,6 +129,10 @@ class Network:
         return np.concatenate([self.turns[1, self._histories.arc], entries]) if self.turning else entries
 
     @property
+    def place_of(self) -> Array:
+        return self.link_of
+
+    @property
     def moves(self) -> int:
         return len(self.link_of)
 
@@ -164,8 +153,7 @@ class Network:
 
     @cached_property
     def sources(self) -> tuple[Source, ...]:
-        table, rows = self.link_features
-        by_link = Source(table, self.link_of if rows is None else rows[self.link_of])
+        by_link = self.link_features.through(self.link_of)
         if self.turn_features is None:
             return (by_link,)
         return by_link, Source(
@@ -234,6 +222,36 @@ class Network:
             self, link_features=self.link_features.keeping(selection, *length), turn_features=by_turn
         )
 
+    def with_features(self, links: Any) -> "Network":
+        """The same network with the values in a table of `link` and feature columns, for the links listed."""
+        table, (own, rows) = Reader()(links, "changed links"), self.link_features
+        codes, frame = (
+            (ids := table.ids("link")).among(self.links),
+            own.frame if rows is None else own.frame[rows],
+        )
+        if codes.min() < 0:
+            raise table.error(codes.argmin(), f"link {ids(codes.argmin())} is not in the network.")
+        table.distinct(codes, "link")
+        for name in table.other_than("link"):
+            if name not in own:
+                raise InputError(
+                    f"{table.name} has a column {name!r}, and the network has only {listing(own.frame.columns)}."
+                )
+            old = frame[own[name].name].cast(pl.String).clone()
+            frame = frame.with_columns(
+                old.scatter(np.sort(codes), table[name].cast(pl.String).gather(np.argsort(codes)))
+            )
+        return replace(self, link_features=Source(Table(f"{own.name} with {table.name}", frame)))
+
+    def closing(self, links: Any) -> "Network":
+        """The same network with no way into these links."""
+        return replace(
+            self,
+            closed=np.union1d(
+                locate(links, self.links, "link"), [] if self.closed is None else self.closed
+            ).astype(int),
+        )
+
     @cached_property
     def lengths(self) -> Array | None:
         """The `length` column, if every link has a usable one."""
@@ -271,6 +289,15 @@ class Network:
     def routing(self, unit: str) -> Routing:
         return self._by_links if unit == "link" else self._by_nodes
 
+    def _routing(self, parts: list[tuple[Any, ...]], symbol: Array, source: Array, sink: Array) -> Routing:
+        """From arcs given in parts, each of tail, head, move and link."""
+        arcs = np.concatenate([np.broadcast_arrays(*part) for part in parts], axis=1).astype(np.int64)
+        arcs = arcs if self.closed is None else arcs[:, ~np.isin(arcs[3], self.closed)]
+        if not arcs.size:
+            raise InputError("The network has no turns: no link starts where another ends.")
+        tail, head, move, link = np.take(arcs, np.argsort(arcs[0], kind="stable"), axis=1)
+        return Routing(tail, head, len(symbol), move, link, symbol.astype(np.int64), source, sink)
+
     def _turn_arcs(self) -> tuple[tuple[Array, ...], Array]:
         """The arcs between links, or between histories of links, and each vertex's link."""
         paths, start, arc, head = self._histories
@@ -282,9 +309,9 @@ class Network:
     def _by_links(self) -> Routing:
         (arcs, link), own = self._turn_arcs(), np.arange(len(self.links))
         if not self.history:
-            return Routing.of([arcs], link, own, own)
+            return self._routing([arcs], link, own, own)
         sink = len(link) + own
-        return Routing.of(
+        return self._routing(
             [arcs, (np.arange(len(link)), sink[link], -1, -1)], np.append(link, 0 * own - 1), own, sink
         )
 
@@ -300,7 +327,7 @@ class Network:
             zones, source = nodes[:0] if self.zones is None else np.flatnonzero(self.zones), nodes.copy()
             source[zones] = len(nodes) + np.arange(len(zones))
             inside = np.append(nodes, 0 * zones - 1)
-            return Routing.of(
+            return self._routing(
                 [(source[tail], head, links, links), (source[zones], zones, -1, -1)], inside, source, nodes
             )
         arcs, link = self._turn_arcs()
@@ -308,7 +335,7 @@ class Network:
         entries = source[tail], links, self.moves - len(links) + links, links
         exits = np.arange(len(link)), sink[head[link]], -1, -1
         symbol = np.append(head[link], np.full(2 * len(nodes), -1))
-        return Routing.of([arcs, entries, exits, (source, sink, -1, -1)], symbol, source, sink)
+        return self._routing([arcs, entries, exits, (source, sink, -1, -1)], symbol, source, sink)
 
 
 def turns_through(ends: Array, closed: Array | None) -> Array:

@@ -130,7 +130,7 @@ class Routes:
                 raise InputError("Hardly any two places of this network are joined by a route.")
             drawn = np.resize(usable, trips)
         else:
-            origins, destinations, weights, _ = self._starts
+            origins, destinations, weights, _ = self._starts.checked()
             drawn = rng.choice(len(weights), trips, p=weights / weights.sum())
         return self._table(
             origins[drawn],
@@ -167,7 +167,7 @@ class Routes:
         if demand is None:
             if self._starts is None or self._starts.unit != self.by:
                 raise InputError("Give a demand table: origin, destination, demand.")
-            return self._starts[:3]
+            return self._starts.checked()[:3]
         table, ends = Reader()(demand, "demand"), []
         for column in ("origin", "destination"):
             ends.append((ids := table.ids(column)).among(self._places))
@@ -217,7 +217,11 @@ class Routes:
             belief = np.bincount(locate(prior, self._places, self.by), list(prior.values()), size)
         else:
             known = self._starts is not None and self._starts.unit == self.by
-            belief = np.bincount(self._starts.last, self._starts.weights, size) if known else np.ones(size)  # type: ignore[union-attr]
+            belief = (
+                np.bincount(self._starts.checked().last, self._starts.weights, size)
+                if known
+                else np.ones(size)
+            )  # type: ignore[union-attr]
         vertices, *edges, marks, _ = lattices(routing, False, trip.bounds, trip.places)(0, 1)
         alpha, places = np.empty(len(vertices)), np.flatnonzero(belief > 0)
         lattice.forward(tuple(edges), marks, self._paths.rewards, alpha, np.empty(1))

@@ -1,6 +1,7 @@
 """Trips on a network: the places recorded, and every way through the network that they allow."""
 
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,11 +11,12 @@ import polars as pl
 from ..data.episodes import Episodes, group
 from ..data.labels import encode_integers
 from ..data.tables import Table
-from ..interfaces import Likelihood, Starts
+from ..interfaces import Contest, Likelihood, Starts
 from ..kernels import lattice, tallies
 from ..kernels.jit import Array, in_parallel, pointers, ranges
 from ..kernels.paths import Pairs, Paths
 from .formats import standard_names
+from .contest import RouteContest
 from .likelihood import TripLikelihood
 from .network import Network, Routing
 
@@ -95,8 +97,18 @@ class Trips:
             links, trip = links[known], trip[1:][known]
         return links, trip, np.ones(len(links)) if self.world.lengths is None else self.world.lengths[links]
 
+    @property
+    def digest(self) -> int:
+        return zlib.crc32(self.places, zlib.crc32(self.bounds))
+
     def likelihood(self, method: str) -> Likelihood:
         return TripLikelihood(self)
+
+    def contest(self, divergence: str | None) -> Contest:
+        return RouteContest(self, divergence)
+
+    def weighted(self, weights: Array) -> "Trips":
+        return replace(self, weights=weights)
 
     def uniform_log_likelihood(self) -> float:
         return float(-self.weights @ self.log_choices)
@@ -197,7 +209,8 @@ def _refuse_unmade(episodes: Episodes, trips: Trips, rows: Array) -> None:
     )
 
 
-def read_trips(table: Table, network: Network) -> Trips:
+def read_trips(table: Table, network: Network, bridging: bool = False) -> Trips:
+    """With `bridging`, they are modelled as having gaps even if these trips have none."""
     table = standard_names(table)
     episodes, unit = group(table, "trip"), "node" if "node" in table and "link" not in table else "link"
     ids = episodes.table.ids(unit)
@@ -215,8 +228,9 @@ def read_trips(table: Table, network: Network) -> Trips:
     if unit == "link" and network.opposite is not None:
         places = _orient(network, places, ~np.isin(np.arange(1, len(places)), bounds)).astype(np.int32)
     ways, gaps, choices = _ways(network.routing(unit), False, bounds, places)
-    if gaps:
+    if gaps or bridging:
         ways = _ways(network.routing(unit), True, bounds, places)[0]
+    if gaps:
         notes.append(f"The trips have {gaps:,} gaps. Every way of filling them is summed over.")
     trips = Trips(
         network, unit, episodes.labels, episodes.weights, bounds, places, ways, gaps, choices, tuple(notes)

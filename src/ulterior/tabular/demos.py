@@ -1,15 +1,17 @@
 """Demonstrations in a tabular world: every decision as codes, checked against the transitions."""
 
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from ..errors import InputError
-from ..interfaces import Likelihood, Starts
+from ..interfaces import Contest, Likelihood, Starts
 from ..kernels import tallies
 from ..kernels.jit import Array, in_parallel, spans
+from .contest import TabularContest
 from .likelihood import TabularLikelihood
 from .log import CONTINUOUS, Log
 from .world import World
@@ -38,8 +40,20 @@ class Demos:
     def step(self) -> Array:
         return np.arange(len(self.state)) - np.repeat(self.bounds[:-1], self.decisions)
 
+    @property
+    def digest(self) -> int:
+        past, chosen = self.world.past, self.state if self.pair is None else self.pair
+        chosen = chosen if past is None else (past.state if self.pair is None else past.pair)[chosen]
+        return zlib.crc32(chosen.astype(np.int32, copy=False), zlib.crc32(self.bounds))
+
     def likelihood(self, method: str) -> Likelihood:
         return TabularLikelihood(self, method)
+
+    def contest(self, divergence: str | None) -> Contest:
+        return TabularContest.of_episodes(self, divergence)
+
+    def weighted(self, weights: Array) -> "Demos":
+        return replace(self, weights=weights)
 
     def uniform_log_likelihood(self) -> float:
         dynamics = self.world.dynamics

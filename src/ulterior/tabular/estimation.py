@@ -1,5 +1,6 @@
 """A world estimated from the demonstrations themselves."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..errors import InputError, require_memory
 from ..kernels.dynamics import Dynamics
 from ..kernels.jit import Array, pointers
 from .coding import Coding
+from .demos import Demos
 from .log import CONTINUOUS, Log
 from .world import END, World, assemble
 
@@ -167,3 +169,28 @@ def from_counts(
     matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
     first = np.concatenate([pointers(owner, size), len(owner) + 1 + np.arange(len(used))])
     return Dynamics.of(first, matrix, len(used)), pooling
+
+
+def halves(demos: Demos, count: int, seed: int) -> Iterator[tuple[Demos, Demos]]:
+    """The same choices, under dynamics estimated from each of two random halves of the transitions."""
+    world, rng, known = demos.world, np.random.default_rng(seed), demos.following >= 0
+    assert demos.pair is not None
+    weights = np.repeat(demos.weights, demos.decisions)[known]
+    places, shape = (demos.pair[known], demos.following[known]), (world.moves, len(world.states))
+    whole = (weights == weights.round()).all()  # Then weight 2 is two episodes, which may part.
+    for _ in range(count):
+        half = (
+            rng.binomial(weights.astype(np.int64), 0.5)
+            if whole
+            else weights * rng.integers(2, size=len(weights))
+        )
+        parts = [
+            sp.csr_array((1.0 * own[own > 0], (places[0][own > 0], places[1][own > 0])), shape)
+            for own in (half, weights - half)
+        ]
+        if all(part.nnz for part in parts):
+            dynamics = (
+                from_counts(part, world.state_of, world.action_of, world.estimated)[0] for part in parts
+            )
+            first, second = (replace(demos, world=replace(world, dynamics=own)) for own in dynamics)
+            yield first, second

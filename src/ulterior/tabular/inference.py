@@ -45,7 +45,7 @@ class Posterior(Plan):
         require_memory(16.0 * steps * len(world.states), f"Messages for {steps:,} steps", "Follow fewer.")
         moves, terminal = world.dynamics.unpooled().tocsc(), world.dynamics.terminal[: len(world.states)]
         gains, sources = (
-            np.log(moves.data) + self._planner.reward[moves.indices],
+            np.log(moves.data) + self.planner.reward[moves.indices],
             world.state_of[moves.indices],
         )
         reached = np.flatnonzero(np.diff(moves.indptr))
@@ -73,13 +73,13 @@ class Posterior(Plan):
         if (pair < 0).any():
             return -np.inf
         known, timed = len(state) - 1, world.horizon is not None
-        chances = world.dynamics.unpooled()[pair[:known], state[1:]] if known else np.ones(0)
+        chances = world.dynamics.unpooled(pair[:known])[np.arange(known), state[1:]] if known else np.ones(0)
         if known == steps:
             rest = (self.backward[known] if timed else self.backward)[state[-1]]
         else:
             rest = (self.action_values[known] if timed else self.action_values)[pair[-1]]
         with np.errstate(divide="ignore"):
-            gains = np.log(chances).sum() + self._planner.reward[pair[:known]].sum()
+            gains = np.log(chances).sum() + self.planner.reward[pair[:known]].sum()
         return float(self._log_start[state[0]] + gains + rest - self.log_z)
 
     def _posterior_start(self, start: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..data.labels import encode_integers
 from ..errors import FitError, InputError
-from ..interfaces import Objective
+from ..interfaces import Objective, Tally
 from ..kernels import bellman, tallies
 from ..kernels.jit import Array, aligned, in_parallel, pointers
 from ..kernels.planners import Layered, Stationary, planner
@@ -38,6 +38,8 @@ def soft_planner(world: "World", method: str, longest: int) -> Stationary | Laye
 
 
 class TabularLikelihood:
+    own = np.empty(0)
+
     def __init__(self, demos: "Demos", method: str) -> None:
         self.demos, self.dynamics = demos, demos.world.dynamics
         self.planner = soft_planner(demos.world, method, int(demos.decisions.max()))
@@ -121,8 +123,12 @@ class TabularLikelihood:
         tallies.add_up(self.group, self.demos.bounds, self.group_terms, totals)
         return totals
 
-    def visits(self) -> Array:
-        return np.bincount(self.seen[1], self.counts, self.dynamics.pairs)
+    def tally(self) -> Tally:
+        return Tally(
+            np.repeat(np.arange(len(self.layer_start) - 1), np.diff(self.layer_start)),
+            self.seen[1],
+            self.counts,
+        )
 
     def solve_adjoint(self, rough: float) -> None:
         """A stationary plan's w, from (I − γ Π P)ᵀ w = the terms' own derivative by V."""
@@ -189,6 +195,10 @@ class _Linear:
         reward = tallies.combine(self.features, self._padded(parameters))[: self.likelihood.dynamics.pairs]
         reward += self.offset
         return self.likelihood.evaluate(reward, rough)
+
+    def gradient(self, rough: float = 0.0) -> Array:
+        slope = self.likelihood.gradient(rough)
+        return (slope @ self.features[:, : len(slope)]).ravel()[: self.count]
 
     def _solve_tangents(self, block: int, rough: float) -> None:
         assert isinstance(self.plan, Stationary)

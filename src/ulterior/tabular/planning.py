@@ -14,7 +14,7 @@ from ..kernels.jit import Array
 from ..kernels.planners import Layered, Planner, planner
 from .world import World
 
-MOST_SIMULATED = 10**8  # decisions
+MOST_STEPS = 10**6  # of a simulated episode that has no other limit
 
 
 def as_reward(world: World, reward: Any) -> Array:
@@ -40,6 +40,7 @@ def as_start(world: World, start: Any) -> Array:
     """A distribution over states, from one label or {label: probability}; by default all that are not terminal."""
     if start is None:
         mass = 1.0 * ~world.dynamics.terminal[: len(world.states)]
+        mass[len(world.base.states) :] = 0  # An episode starts with no history.
     else:
         shares = start if isinstance(start, Mapping) else {start: 1.0}
         mass = np.bincount(locate(shares, world.states, "state"), list(shares.values()), len(world.states))
@@ -56,24 +57,31 @@ def solved(plan: Planner, reward: Array) -> Planner:
     return plan
 
 
+def following(world: World, policy: Array) -> Planner:
+    """A planner that follows a given policy by pair."""
+    plan = planner(world.dynamics, world.gamma, "fixed", world.horizon)
+    plan.follow(policy)
+    return plan
+
+
 def simulate(world: World, plan: Planner, starts: Starts, episodes: int, seed: int | None) -> pl.DataFrame:
     """A demos table drawn from a solved planner, each episode from a start drawn by its weight."""
-    rng = np.random.default_rng(seed)
+    rng, starts = np.random.default_rng(seed), starts.checked()
     usable = starts.weights * (starts.last > 0) * ~world.dynamics.terminal[starts.first]
     if episodes < 1 or not usable.any():
         raise InputError(
             "Simulate at least one episode, of at least one step, from a state that is not terminal."
         )
-    if not world.dynamics.terminal.any() or episodes > MOST_SIMULATED:
-        require_memory(
-            200.0 * episodes * np.average(starts.last, weights=usable),
-            f"{episodes:,} episodes",
-            "Ask for fewer.",
-        )
+    length = (
+        1 if world.dynamics.terminal.any() and world.gamma == 1 else np.average(starts.last, weights=usable)
+    )
+    require_memory(200.0 * episodes * min(length, 10_000), f"{episodes:,} episodes", "Ask for fewer.")
     drawn = rng.choice(len(usable), episodes, p=usable / usable.sum())
-    lengths = np.minimum(starts.last[drawn], world.horizon or MOST_SIMULATED)
+    lengths = np.minimum(starts.last[drawn], world.horizon or MOST_STEPS)
     remaining = np.full(episodes, world.horizon) if world.horizon else lengths
-    episode, step, pair, following = plan.sample(starts.first[drawn], lengths, rng, remaining)
+    episode, step, pair, after = plan.sample(starts.first[drawn], lengths, rng, remaining)
+    if world.past is not None:
+        world, pair, after = world.past.base, world.past.pair[pair], world.past.state[after]
     names = world.states.clone().scatter(world.end, None) if world.end >= 0 else world.states
     return pl.DataFrame(
         [
@@ -81,8 +89,8 @@ def simulate(world: World, plan: Planner, starts: Starts, episodes: int, seed: i
             pl.Series("step", step),
             *world.coding.split(world.states)[world.state_of[pair]],
             world.actions.gather(world.action_of[pair]),
-            *world.coding.split(names, "next_")[following],
-            pl.Series("terminated", world.dynamics.terminal[following]),
+            *world.coding.split(names, "next_")[after],
+            pl.Series("terminated", world.dynamics.terminal[after]),
         ]
     )
 
@@ -91,10 +99,10 @@ class Plan:
     """Values and a policy for one reward. With a horizon, arrays have a first axis for the step."""
 
     def __init__(self, world: World, solution: Planner) -> None:
-        self.world, self._planner = world, solution
+        self.world, self.planner = world, solution
 
     def _by_step(self, name: str) -> Array:
-        plan = self._planner
+        plan = self.planner
         if not isinstance(plan, Layered):
             return getattr(plan, name)[: self.world.moves].copy()
         require_memory(
@@ -105,7 +113,7 @@ class Plan:
     @property
     def values(self) -> Array:
         """V by state; with a horizon H, (H + 1) × states, and 0 at step H."""
-        values = self._planner.values[..., : len(self.world.states)]
+        values = self.planner.values[..., : len(self.world.states)]
         return np.array(values[::-1] if values.ndim == 2 else values)
 
     @property
@@ -128,31 +136,33 @@ class Plan:
 
     def visits(self, start: Any = None) -> Array:
         """Expected visits to each pair, Σ γᵗ p(s_t, a_t), from a start state or {state: probability}."""
-        return self._planner.visits(as_start(self.world, start))
+        return self.planner.visits(as_start(self.world, start))
 
     def simulate(
         self, episodes: int, *, steps: int | None = None, start: Any = None, seed: int | None = None
     ) -> pl.DataFrame:
         """A demos table. Episodes stop at a terminal state, the horizon, or after `steps` decisions."""
-        world, mass = self.world, as_start(self.world, start)
-        if (
-            steps is None
-            and world.horizon is None
-            and not isinstance(self._planner, Layered)
-            and world.gamma < 1
-        ):
+        world, mass, horizon = self.world, as_start(self.world, start), getattr(self.planner, "horizon", None)
+        if steps is None and horizon is None and world.gamma < 1:
             raise InputError(
                 "With a discount, episodes need not end by themselves. Say how many `steps` to take."
             )
-        most = getattr(self._planner, "horizon", 10**6)
-        starts = Starts(
-            np.arange(len(mass)),
-            np.full(
-                len(mass), most if steps is None else min(steps, getattr(self._planner, "horizon", steps))
-            ),
-            mass,
+        length = min(limit for limit in (steps, horizon, MOST_STEPS) if limit is not None)
+        return simulate(
+            world,
+            self.planner,
+            Starts(np.arange(len(mass)), np.full(len(mass), length), mass),
+            episodes,
+            seed,
         )
-        return simulate(world, self._planner, starts, episodes, seed)
+
+    def agreement(self, steps: Array, pairs: Array) -> Array:
+        """For each decision, the chance that one of the best actions, drawn at random, is the one taken."""
+        q, owner = np.atleast_2d(self.action_values), self.world.state_of
+        values = np.atleast_2d(self.values)[: len(q), owner]
+        best = q >= values - 1e-7 * np.abs(q).max()
+        shares = np.array([layer / np.bincount(owner, layer)[owner] for layer in best])
+        return shares[np.minimum(steps, len(q) - 1), pairs]
 
 
 def plan(world: World, reward: Any, *, soft: bool = True) -> Plan:

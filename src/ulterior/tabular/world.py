@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -35,6 +35,16 @@ def _search(first: Array, action_of: Array, states: Array, actions: Array) -> Ar
     return pairs
 
 
+class Past(NamedTuple):
+    """How a world whose states remember earlier ones relates to the world without memory."""
+
+    base: "World"
+    length: int
+    state: Array  # by state: the current base state
+    pair: Array  # by pair: the base pair
+    revisit: Array  # by pair: the chance of entering a remembered state
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class World:
     """A Markov decision process without its reward. Build one with a `from_…` method.
@@ -53,6 +63,7 @@ class World:
     coding: Coding = field(default_factory=Coding)
     coordinates: Array | None = None  # states × 2, for maps
     estimated: str | None = None  # from the demonstrations: by "moves", or pooled by "action" or "state"
+    past: Past | None = None
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -69,7 +80,8 @@ class World:
 
     def __repr__(self) -> str:
         parts = [f"{len(self.states):,} states", f"{self.moves:,} state-action pairs"]
-        parts += [f"{count:,} terminal"] * bool(count := self.dynamics.terminal.sum())
+        if count := self.dynamics.terminal.sum():
+            parts.append(f"{count:,} terminal")
         parts += [
             f"{name} {value:g}"
             for name in ("discount", "horizon")
@@ -86,11 +98,14 @@ class World:
         discount: float | None = None,
         horizon: int | None = None,
         columns: Mapping[str, str | Sequence[str]] | Reader | None = None,
-        bins: Mapping[str, float] | None = None,
+        bins: Mapping[str, float] | Coding | None = None,
     ) -> "World":
         """From a table of state, action, next_state and probability, and one of features."""
         reader = columns if isinstance(columns, Reader) else Reader(columns)
-        table, coding = reader(transitions, "transitions"), Coding.of(reader, bins)
+        table, coding = (
+            reader(transitions, "transitions"),
+            bins if isinstance(bins, Coding) else Coding.of(reader, bins),
+        )
         here, there, action = coding.states(table), coding.states(table, "next_"), table.ids("action")
         states = here.labels if here.labels.equals(there.labels) else union(here.labels, there.labels)
         rows = here.among(states), action.codes, there.among(states), table.amounts("probability")
@@ -225,6 +240,14 @@ class World:
         return self.dynamics.state_of[: self.moves]
 
     @property
+    def base(self) -> "World":
+        return self if self.past is None else self.past.base
+
+    @property
+    def place_of(self) -> Array:
+        return self.state_of
+
+    @property
     def gamma(self) -> float:
         return 1.0 if self.discount is None else float(self.discount)
 
@@ -262,6 +285,8 @@ class World:
     @property
     def places(self) -> Array | None:
         """Each state's x and y, from its features or from two binned columns."""
+        if self.past is not None:
+            return None if (places := self.base.places) is None else places[self.past.state]
         if self.coordinates is None and len(self.coding.widths) >= 2:
             return self.coding.split(self.states)[list(self.coding.widths)[:2]].to_numpy()
         return self.coordinates
@@ -277,6 +302,8 @@ class World:
 
     def default_columns(self) -> list[str]:
         """Every feature column and, unless those say something about states, the bin centres."""
+        if self.past is not None:
+            return self.base.default_columns()
         columns = [name for source in self.sources for name in source.table.frame.columns]
         by_action = all(len(source.table) <= len(self.actions) < len(self.states) for source in self.sources)
         return columns + list(self.coding.widths) * by_action
@@ -284,6 +311,13 @@ class World:
     def built_in(self) -> Mapping[str, Callable[[], Source]]:
         def source(name: str, values: Any, rows: Array) -> Source:
             return Source(Table("The built-in features", pl.DataFrame({name: values})), rows)
+
+        if (past := self.past) is not None:
+            lifted = {
+                name: partial(lambda make: make().through(past.pair), make)
+                for name, make in past.base.built_in().items()
+            }
+            return {**lifted, "revisit": lambda: source("revisit", past.revisit, np.arange(self.moves))}
 
         def part(name: str) -> Source:
             values = self.coding.split(self.states)[name]
@@ -297,7 +331,8 @@ class World:
 
     def keeping(self, selection: Selection) -> "World":
         """The world with only these feature columns, as a model file holds it."""
-        return replace(self, sources=tuple(source.keeping(selection) for source in self.sources))
+        past = self.past and self.past._replace(base=self.base.keeping(selection))
+        return replace(self, sources=tuple(source.keeping(selection) for source in self.sources), past=past)
 
     def require_ending(self) -> None:
         """Without a discount or a horizon, every state needs a way to a terminal one."""

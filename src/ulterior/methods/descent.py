@@ -1,0 +1,195 @@
+"""Maximum likelihood for rewards with many parameters, which need only the gradient by the reward."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ..errors import InputError, needs_extra
+from ..interfaces import Demonstrations, Likelihood, Progress
+from ..kernels.jit import Array
+from ..rewards.families import Family, Free
+from .estimate import Estimate
+
+PENALTIES = 10.0 ** np.arange(2.5, -2.1, -0.5)
+RATES = (1e-2, 2e-3, 4e-4, 8e-5)
+_DIVERGED = "it diverged; lower --learning-rate"
+
+
+def folds(demos: Demonstrations, count: int, seed: int) -> Array:
+    """Each episode's fold, drawn at random; episodes that do not count get −1."""
+    usable, fold = np.flatnonzero(demos.weights * demos.decisions), np.full(len(demos.weights), -1)
+    fold[np.random.default_rng(seed).permutation(usable)] = np.arange(len(usable)) % count
+    return fold
+
+
+class _Climb(NamedTuple):
+    point: Array
+    iterations: int
+    converged: bool
+
+
+def _lbfgs(
+    function: Callable[[Array], tuple[float, Array]], point: Array, scale: Array, tolerance: float, most: int
+) -> _Climb:
+    """Maximise, from a diagonal guess at the curvature. Unlike SciPy's, it steps back from −∞."""
+    memory: deque[tuple[Array, Array, float]] = deque(maxlen=20)
+    (value, gradient), gains = function(point), deque([np.inf], maxlen=5)
+    for iteration in range(most):
+        step, shares = gradient.copy(), []
+        for moved, change, product in reversed(memory):
+            shares.append(moved @ step / product)
+            step -= shares[-1] * change
+        step /= scale
+        if memory:
+            step *= memory[-1][2] / (memory[-1][1] @ (memory[-1][1] / scale))
+        for (moved, change, product), share in zip(memory, reversed(shares), strict=True):
+            step += (share - change @ step / product) * moved
+        slope = gradient @ step
+        gains.append(slope)
+        if max(gains) < tolerance:
+            return _Climb(point, iteration, True)
+        for length in min(1.0, 5 / max(np.abs(step).max(), 1e-300)) * 0.3 ** np.arange(25):
+            trial, steeper = function(point + length * step)
+            if trial >= value + 1e-4 * length * slope - 1e-11 * abs(value):
+                break
+        else:
+            return _Climb(point, iteration, slope < 100 * tolerance)
+        if (product := length * step @ (gradient - steeper)) > 0:
+            memory.append((length * step, gradient - steeper, product))
+        point, value, gradient = point + length * step, trial, steeper
+    return _Climb(point, most, False)
+
+
+def fit_effects(
+    demos: Demonstrations, likelihood: Likelihood, family: Free, information: Array, penalty: float | None, seed: int,
+    most: int, progress: Progress,
+) -> Estimate:  # fmt: skip
+    """Free effects under a ridge. Unless given, it is the one that best predicts a fifth of the episodes."""
+    tally, free, rows, notes = likelihood.tally(), len(family.start) - family.size, [], ()
+    counts = family.by_group(np.bincount(tally.move, tally.count, demos.world.moves))
+    unit = demos.weights @ demos.decisions / demos.decisions.sum()
+
+    def climb(point: Array, penalty: float, tolerance: float) -> _Climb:
+        # The slightest ridge keeps a linear weight that the data cannot determine from drifting.
+        ridge = np.append(np.full(free, 1e-6 * unit), np.full(family.size, penalty))
+
+        def function(point: Array) -> tuple[float, Array]:
+            reward, pullback = family(point)
+            if not np.isfinite(value := likelihood.evaluate(reward)):
+                return value, point
+            return value - ridge @ point**2 / 2, pullback(likelihood.gradient()) - ridge * point
+
+        progress(f"penalty {penalty:.3g}")
+        result = _lbfgs(
+            function,
+            point,
+            ridge + np.append(np.abs(information) + unit, 0.3 * counts),
+            tolerance * unit,
+            most,
+        )
+        likelihood.evaluate(family(result.point)[0])
+        return result
+
+    point, held = family.start, folds(demos, 5, seed) == 0
+    if penalty is None and np.count_nonzero(demos.weights * demos.decisions) < 2:
+        penalty, notes = (
+            1.0,
+            ("With one episode none can be held out, so the penalty is 1. Choose it with --penalty.",),
+        )  # type: ignore[assignment]
+    if penalty is None:
+        likelihood.weigh(demos.weights * ~held)
+        best = -np.inf
+        for candidate in PENALTIES * unit:
+            trial = climb(point, candidate, 1e-2).point
+            rows.append((candidate, score := float(likelihood.by_episode() @ (demos.weights * held))))
+            if score < best:
+                break
+            best, point, penalty = score, trial, float(candidate)
+        likelihood.weigh(demos.weights)
+    assert penalty is not None
+    family.penalty, result = penalty, climb(point, penalty, 1e-6)
+    weights, term = family.finish(result.point)
+    reason = (
+        "the gradient vanished"
+        if result.converged
+        else f"it stopped short after {result.iterations} iterations"
+    )
+    return Estimate(
+        weights, result.converged, reason, result.iterations, term, float(likelihood.by_episode() @ demos.weights),
+        rounds=pl.DataFrame(rows, ["penalty", "held_out"], orient="row") if rows else None, warnings=notes,
+    )  # fmt: skip
+
+
+def fit_neural(
+    demos: Demonstrations,
+    likelihood: Likelihood,
+    family: Family,
+    rate: float | None,
+    seed: int,
+    most: int,
+    progress: Progress,
+) -> Estimate:
+    """At the given learning rate or, by default, at the highest of a few that does not diverge."""
+    for candidate in [rate] if rate else RATES:
+        if (
+            estimate := _adam(demos, likelihood, family, candidate, seed, most, progress)
+        ).reason != _DIVERGED:
+            break
+    return estimate
+
+
+def _adam(
+    demos: Demonstrations,
+    likelihood: Likelihood,
+    family: Family,
+    rate: float,
+    seed: int,
+    most: int,
+    progress: Progress,
+) -> Estimate:
+    """Adam on all but an eighth of the episodes, until those are predicted no better."""
+    with needs_extra("neural", "A neural reward"):
+        import jax
+        import optax
+    if np.count_nonzero(demos.weights * demos.decisions) < 2:
+        raise InputError("A neural reward needs at least two episodes: one is held out to tell when to stop.")
+    held = demos.weights * (folds(demos, 8, seed) == 0)
+    likelihood.weigh(demos.weights - held)
+    mass, adam = likelihood.weights @ demos.decisions, optax.adam(optax.linear_schedule(rate / 10, rate, 20))
+    point, update = family.start, jax.jit(adam.update)
+    state, step, rows = adam.init(point.astype(np.float32)), 0 * point, []
+    best, progressed, outcome = (-np.inf, point, 0), (-np.inf, 0), "limit"
+    for iteration in range(most + 1):
+        for _ in range(30):  # Stay where the values are finite.
+            reward, pullback = family(point + step)
+            if np.isfinite(value := likelihood.evaluate(reward, 1e-2)):
+                break
+            step /= 3
+        point, score = point + step, float(likelihood.by_episode() @ held)
+        rows.append((iteration, value, score))
+        if not value > rows[0][1] - max(0.05 * mass, 0.25 * abs(rows[0][1])):
+            outcome = "diverged"
+            break
+        best = max(best, (score, point, iteration), key=lambda entry: entry[0])
+        if score > progressed[0] + 1e-3 * abs(score):
+            progressed = score, iteration
+        if iteration >= progressed[1] + max(250, progressed[1] // 3):
+            outcome = "diverged" if value < rows[0][1] - 0.01 * mass else "done"
+            break
+        progress(f"step {iteration}: held-out log-likelihood {score:.6g}")
+        change, state = update((-pullback(likelihood.gradient(1e-3)) / mass).astype(np.float32), state)
+        step = np.asarray(change, np.float64)
+    likelihood.weigh(demos.weights)
+    reason = {
+        "done": f"the held-out episodes were predicted best at step {best[2]}",
+        "limit": f"it reached the limit of {most} steps",
+        "diverged": _DIVERGED,
+    }[outcome]
+    weights, term = family.finish(best[1])
+    return Estimate(
+        weights, outcome == "done", reason, iteration, term, likelihood.evaluate(family(best[1])[0]),
+        rounds=pl.DataFrame(rows, ["step", "training", "held_out"], orient="row"),
+    )  # fmt: skip

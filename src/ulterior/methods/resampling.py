@@ -1,0 +1,107 @@
+"""The bootstrap over episodes, and what estimated dynamics add to the uncertainty."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import FitError
+from ..interfaces import Demonstrations
+from ..kernels.jit import Array
+from ..rewards.families import Linear
+from .linear import LinearProblem
+from .newton import Optimum
+
+Runner = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]  # maps over cores, or over a cluster
+
+
+def quiet(_: str) -> None:
+    """Progress that nobody watches."""
+
+
+def redrawn(weights: Array, seed: int, draw: int) -> Array:
+    """The Bayesian bootstrap's frequencies. Weight 2 acts as two episodes, and no episode drops out."""
+    drawn = np.random.default_rng([seed, draw]).gamma(weights)
+    return drawn * weights.sum() / drawn.sum()
+
+
+def _likelihood_draws(
+    demos: Demonstrations,
+    method: str,
+    reward: Linear,
+    ridge: float,
+    optimum: Optimum,
+    scores: Array,
+    seed: int,
+    draws: Array,
+) -> Array:
+    """Each draw starts one Newton step from the fit, and keeps the fit's curvature for as long as that serves."""
+    problem, found = LinearProblem(demos, method, reward, (), ridge), []
+    inverse = np.linalg.pinv(optimum.information + np.diag(problem.penalty), rtol=1e-9, hermitian=True)
+    problem.objective.value(optimum.parameters)
+    if problem.objective.joint:  # Its tangents then predict each draw's values.
+        problem.objective.derivatives(1e-4)
+    for draw in draws:
+        problem.likelihood.weigh(weights := redrawn(demos.weights, seed, draw))
+        point, before = optimum.parameters + inverse @ ((weights - demos.weights) @ scores), np.inf
+        while np.isfinite(problem.objective.value(point, 1e-3)):
+            step = inverse @ (gradient := problem.objective.gradient(1e-5) - problem.penalty * point)
+            point, decrement = point + step, float(step @ gradient)
+            if decrement < 1e-2 or decrement > before / 4:
+                break
+            before = decrement
+        else:
+            decrement = np.inf
+        if not decrement < 1e-2:
+            refit = problem.maximise(100, quiet, optimum.parameters)
+            point = refit.parameters if refit.converged else np.nan * point
+        found.append(reward.weights(point))
+    return np.array(found)
+
+
+def likelihood_draws(
+    problem: LinearProblem, optimum: Optimum, scores: Array, seed: int
+) -> Callable[[Array], Array]:
+    return partial(
+        _likelihood_draws, problem.demos, problem.method, problem.reward, problem.ridge, optimum, scores, seed
+    )
+
+
+def refitted_draws(
+    refit: Callable[[Demonstrations], Any], demos: Demonstrations, seed: int, draws: Array
+) -> Array:
+    """Whole refits, for the methods that have no shorter way. A failed one is NaN."""
+    found = []
+    for draw in draws:
+        try:
+            estimate = refit(demos.weighted(redrawn(demos.weights, seed, draw)))
+            found.append(estimate.weights if estimate.converged or estimate.bounded else np.nan)
+        except FitError:
+            found.append(np.nan)
+    return np.array(np.broadcast_arrays(*found))
+
+
+def dynamics_error(
+    problem: LinearProblem, optimum: Optimum, halves: Iterable[tuple[Demonstrations, Demonstrations]]
+) -> Array:
+    """The mean squared error that estimating the dynamics adds to the weights.
+
+    Each pair of `halves` holds the same choices, under dynamics estimated from complementary halves of
+    the transitions. Their difference measures the noise. Noisy dynamics also shrink the weights, and
+    the halves' further shrinkage measures that.
+    """
+    shifts = np.array(
+        [
+            [problem.on(half).maximise(30, quiet, optimum.parameters, loose=True).parameters for half in pair]
+            for pair in halves
+        ]
+    )
+    shifts = np.array(
+        [
+            [problem.reward.weights(p) - problem.reward.weights(optimum.parameters) for p in pair]
+            for pair in shifts
+        ]
+    )
+    noise, bias = (shifts[:, 0] - shifts[:, 1]) / 2, shifts.mean(axis=(0, 1))
+    return noise.T @ noise / len(noise) + np.outer(bias, bias)
