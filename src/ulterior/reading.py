@@ -1,0 +1,36 @@
+"""One way in for demonstrations and rewards, whatever the kind of world."""
+
+from typing import Any
+
+from .data.episodes import from_lists
+from .data.tables import Reader, Table
+from .kernels.jit import Array
+from .network import routes
+from .network.network import Network
+from .network.trips import Trips, read_trips
+from .tabular import planning
+from .tabular.demos import Demos, index
+from .tabular.history import lift
+from .tabular.log import read_log
+from .tabular.world import World
+
+AnyWorld = World | Network
+
+
+def demos_table(source: Any, reader: Reader, trips: bool) -> Table:
+    if trips:
+        return reader(from_lists(source, "trip", ("link",)), "trips")
+    return reader(from_lists(source, "episode", ("state", "action")), "demos")
+
+
+def demonstrations(source: Any, world: AnyWorld, reader: Reader) -> Demos | Trips:
+    table = demos_table(source, reader, isinstance(world, Network))
+    if isinstance(world, Network):
+        return read_trips(table, world)
+    return lift(index(read_log(table, world.coding), world.base), world)
+
+
+def as_reward(world: AnyWorld, reward: Any) -> Array:
+    return (
+        routes.as_reward(world, reward) if isinstance(world, Network) else planning.as_reward(world, reward)
+    )

@@ -1,0 +1,153 @@
+"""A result in words and small tables, rendered for a terminal, a notebook or a paper."""
+
+import html
+import io
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from ..data.files import FilePath, write_table, write_text
+
+MOST_ROWS = 40
+
+
+def cell(value: Any) -> str:
+    """A value as text, with no character that a terminal would obey."""
+    if value is None or value != value:
+        return "–"
+    if isinstance(value, float):
+        return f"{value:,.2f}" if 1e5 <= abs(value) < 1e12 else f"{value:.7g}"
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", f"{value:,}" if type(value) is int else str(value))
+
+
+def _cells(frame: pl.DataFrame) -> list[list[str]]:
+    return [[cell(str(value) if type(value) is int else value) for value in row] for row in frame.rows()]
+
+
+def _heading(name: str) -> str:
+    return cell(name).replace("_", " ")
+
+
+def html_table(frame: pl.DataFrame) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
+        sides = ("right" if dtype.is_float() else "left" for dtype in frame.dtypes)
+        pairs = zip(sides, cells, strict=True)
+        return (
+            "<tr>"
+            + "".join(f'<{tag} style="text-align:{side}">{html.escape(text)}</{tag}>' for side, text in pairs)
+            + "</tr>"
+        )
+
+    body = "".join(row("td", cells) for cells in _cells(frame.head(MOST_ROWS)))
+    more = f"<p>and {len(frame) - MOST_ROWS:,} more rows</p>" * (len(frame) > MOST_ROWS)
+    return (
+        f"<table><thead>{row('th', map(_heading, frame.columns))}</thead><tbody>{body}</tbody></table>{more}"
+    )
+
+
+def markdown_table(frame: pl.DataFrame) -> str:
+    rows = [
+        [re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text) for text in row]
+        for row in [list(map(_heading, frame.columns)), *_cells(frame)]
+    ]
+    rows.insert(1, ["---:" if dtype.is_float() else "---" for dtype in frame.dtypes])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+_LATEX = str.maketrans(
+    {mark: "\\" + mark for mark in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "–": "--"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+)
+
+
+def latex_table(frame: pl.DataFrame) -> str:
+    head, *body = (
+        " & ".join(text.translate(_LATEX) for text in row) + r" \\"
+        for row in [map(_heading, frame.columns), *_cells(frame)]
+    )
+    sides = "".join("r" if dtype.is_float() else "l" for dtype in frame.dtypes)
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{sides}}}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
+    )
+
+
+def export(table: pl.DataFrame, path: FilePath) -> None:
+    """Write a table as Markdown (.md), LaTeX (.tex), Parquet (.parquet) or, under any other name, CSV."""
+    render = {".md": markdown_table, ".tex": latex_table}.get(Path(path).suffix.lower())
+    if render is None:
+        write_table(table, path)
+    else:
+        write_text(render(table), path)
+
+
+class Summary(NamedTuple):
+    title: str
+    verdict: str = ""
+    good: bool = True
+    facts: tuple[tuple[str, str], ...] = ()
+    tables: tuple[tuple[str, pl.DataFrame], ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def __rich__(self) -> Any:
+        from rich import box
+        from rich.console import Group
+        from rich.table import Table
+        from rich.text import Text
+
+        parts: list[Any] = [Text(cell(self.title), "bold")] * bool(self.title)
+        parts += [Text(self.verdict, "green" if self.good else "bold red")] * bool(self.verdict)
+        parts += [Text(f"Note: {cell(warning)}", "yellow") for warning in self.warnings]
+        for caption, frame in self.tables:
+            table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+            for name, dtype in frame.schema.items():
+                table.add_column(
+                    Text(_heading(name)), justify="right" if dtype.is_float() else "left", overflow="fold"
+                )
+            for row in _cells(frame.head(MOST_ROWS)):
+                table.add_row(*map(Text, row))
+            parts += ["", Text(cell(caption), "italic"), table]
+            parts += [f"and {len(frame) - MOST_ROWS:,} more rows"] * (len(frame) > MOST_ROWS)
+        facts = Table.grid(padding=(0, 2))
+        for name, value in self.facts:
+            facts.add_row(Text(name, "dim"), Text(cell(value)))
+        return Group(*parts, *["", facts] * bool(self.facts))
+
+    def text(self) -> str:
+        from rich.console import Console
+
+        Console(file=(file := io.StringIO()), width=110, force_jupyter=False, color_system=None).print(
+            self.__rich__()
+        )
+        return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+
+    def html(self) -> str:
+        colour = "#1a7f37" if self.good else "#cf222e"
+        parts = [
+            f'<p><b>{html.escape(self.title)}</b><br><span style="color:{colour}">{html.escape(self.verdict)}</span></p>'
+        ]
+        parts += [f"<p><b>Note:</b> {html.escape(warning)}</p>" for warning in self.warnings]
+        parts += [
+            f"<p><i>{html.escape(caption)}</i></p>{html_table(frame)}" for caption, frame in self.tables
+        ]
+        parts += [f"{html.escape(name)}: {html.escape(value)}<br>" for name, value in self.facts]
+        return "".join(parts)
+
+
+class Shown:
+    """Prints well wherever it is shown."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().text()
+
+    def __rich__(self) -> Any:
+        return self.summary().__rich__()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
