@@ -233,7 +233,7 @@ def dissect(tail: Array, head: Array, size: int) -> Plan | None:
     sizes = np.column_stack([*np.diff(edge), pivots]) * pivots[:, None]
     offsets = np.concatenate([[0], np.cumsum(sizes), [0, 0]]).reshape(-1, 3)
     work = np.zeros((8, fronts + 1), np.int64)
-    space = _lay_out(parent, pivots, width * height, 1.0 if cores() == 1 else 0.2 / cores(), work)
+    space = _lay_out(parent, pivots, width * height, 0.2 / cores(), work)
     stage, task, scratch, depth = work[1:5, :fronts].copy()
     tree = Tree(
         first, parent, child_start, children, front, depth, edge, boundary, np.concatenate(slots),

@@ -3,9 +3,10 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import numba
@@ -39,8 +40,23 @@ def inline(function: F) -> F:
     return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
+_thread = threading.local()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For a task that runs beside others, which have the other cores."""
+    before, _thread.alone = getattr(_thread, "alone", False), True
+    try:
+        yield
+    finally:
+        _thread.alone = before
+
+
 def cores() -> int:
     """Threads to use: `ULTERIOR_THREADS`, or every core that this process may run on."""
+    if getattr(_thread, "alone", False):
+        return 1
     return max(1, int(os.environ.get("ULTERIOR_THREADS") or numba.config.NUMBA_DEFAULT_NUM_THREADS))
 
 
@@ -51,9 +67,9 @@ def in_parallel(function: Callable[[Any], T], tasks: Iterable[Any], worthwhile: 
         return [function(task) for task in tasks]
     pool = ThreadPoolExecutor(min(cores(), len(tasks)))
     try:
-        return list(pool.map(function, tasks))
+        return list(pool.map(one_thread()(function), tasks))
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @functools.cache

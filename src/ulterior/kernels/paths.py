@@ -81,7 +81,8 @@ class Paths:
         self._finite: dict[Algebra, bool] = {}
 
     def load(self, rewards: Array) -> None:
-        self.rewards, self._finite = rewards, {}
+        if not np.array_equal(rewards, self.rewards):
+            self.rewards, self._finite = rewards, {}
 
     def _weights(self, algebra: Algebra) -> Array:
         if algebra == BEST and self.rewards.max() >= 0 and self.rewards.any():

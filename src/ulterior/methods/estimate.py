@@ -36,6 +36,7 @@ class Estimate:
     added: Array | None = None  # the covariance that estimated dynamics or an estimated discount add
     draws: Array | None = None  # the bootstrap's weights
     parameters: int | None = None  # how many the data determined, where that can be counted
+    penalised: bool = False
     counts: Array = field(
         default_factory=lambda: np.empty((2, 0))
     )  # 2 × features: the expert's totals and the model's

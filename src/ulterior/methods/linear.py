@@ -168,5 +168,5 @@ class LinearProblem:
             covariances[kind][np.ix_(self.free[known], self.free[known])] = block
         return Estimate(
             self.reward.weights(point), converged, reason, optimum.iterations, log_likelihood=optimum.value,
-            covariances=covariances, parameters=kept.shape[1], warnings=tuple(warnings),
+            covariances=covariances, parameters=kept.shape[1], penalised=self.ridge > 0, warnings=tuple(warnings),
         )  # fmt: skip

@@ -63,7 +63,12 @@ class Routes:
         self.soft, self.reward, self._starts = soft, as_reward(self.network, reward), starts
         self._routing, self._places = self.network.routing(self.by), network.places(self.by)
         self._paths = Paths(self._routing)
-        self._paths.load(self._routing.rewards(self.reward))
+        self.load(self.reward)
+
+    def load(self, reward: Array) -> None:
+        """Take another reward by move."""
+        self.reward = reward
+        self._paths.load(self._routing.rewards(reward))
 
     def _pairs(self, origins: Array, destinations: Array) -> Pairs:
         pairs = Pairs(self._routing.source[origins], self._routing.sink[destinations])

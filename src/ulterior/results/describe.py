@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ..errors import InputError
 from ..rewards.terms import Effects
 from .record import plain
 from .summary import Summary, cell
@@ -117,3 +118,14 @@ def to_dict(fit: "Fit") -> dict[str, Any]:
     if record.starts.unit != "state":
         optional |= {"gaps": record.gaps, "gap_probability": gap_share(fit)}
     return plain(result | {name: value for name, value in optional.items() if value is not None})
+
+
+def outer_product_summary(fit: Any) -> Summary:
+    if "outer_product" not in getattr(getattr(fit, "estimate", None), "covariances", ()):
+        raise InputError(
+            "--outer-product: only one linear reward, fitted by likelihood to enough data, has such errors."
+        )
+    table = fit.intervals()[:, :2].with_columns(
+        std_error=pl.Series(list(fit.errors("outer_product").values()), dtype=pl.Float64)
+    )
+    return Summary("", tables=(("Outer-product standard errors", table),))

@@ -263,16 +263,14 @@ class World:
             {"state": self.states.gather(self.state_of), "action": self.actions.gather(self.action_of)}
         )
 
-    @property
-    def transitions(self) -> pl.DataFrame:
+    def transition_table(self) -> pl.DataFrame:
         """The transitions as a table."""
         matrix = self.dynamics.unpooled().tocoo()
         return self.pairs[matrix.row].with_columns(
             next_state=self.states.gather(matrix.col), probability=matrix.data
         )
 
-    @property
-    def features(self) -> pl.DataFrame:
+    def feature_table(self) -> pl.DataFrame:
         """The feature columns as a table by pair."""
         parts = (
             table.frame

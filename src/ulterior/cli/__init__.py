@@ -1,0 +1,42 @@
+"""The command line. Its modules import the library only inside a command, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from ..errors import FitError, InputError
+from . import fitting, predicting, showing
+
+app = typer.Typer(
+    help="Recover the reward that explains what people, animals or agents did.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+for panel, commands in {
+    "Fit": (fitting.demo, fitting.fit, fitting.train),
+    "Judge": (showing.show, showing.score, showing.compare, showing.report),
+    "Predict": (
+        predicting.simulate,
+        predicting.what_if,
+        predicting.route,
+        predicting.probability,
+        predicting.flows,
+        predicting.destination,
+    ),
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def main() -> None:
+    """Exit status: 0 done, 1 no trustworthy fit, 2 bad input or usage."""
+    try:
+        app(prog_name="ulterior")
+    except (InputError, FitError, MemoryError) as error:
+        message = (
+            str(error) if not isinstance(error, MemoryError) else f"The job does not fit in memory. {error}"
+        )
+        print("Error:", "".join(mark if mark.isprintable() else " " for mark in message), file=sys.stderr)
+        sys.exit(1 if isinstance(error, FitError) else 2)

@@ -1,0 +1,99 @@
+"""`ulterior demo`: two simulated problems whose true rewards are known."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import polars as pl
+from matplotlib.figure import Figure
+
+from .. import figures
+from ..data.files import as_csv, write_table
+from ..errors import InputError
+from ..fitting import fit
+from ..network.generators import city_tables
+from ..network.network import Network
+from ..network.routes import Routes
+from ..results.summary import Summary
+from ..tabular.generators import gridworld
+from ..tabular.planning import plan
+from .common import show, working
+
+GRID = {"food": 1.0, "shade": 0.3, "noise": -0.6}
+CITY = {"minutes": -2.5, "left_turn": -0.7, "u_turn": -4.0, "link_constant": -0.5}
+
+
+def _write(tables: dict[Path, pl.DataFrame]) -> None:
+    for path, table in tables.items():
+        if path.exists() and (path.is_dir() or path.read_bytes() != as_csv(table).write_csv().encode()):
+            raise InputError(
+                f"{path} exists and is not the demo's own. Give another folder: ulterior demo FOLDER."
+            )
+    for path, table in tables.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{path.parent} cannot be made: {error.strerror}.") from None
+        write_table(table, path)
+
+
+def _summary(title: str, result: Any, truth: dict[str, float], demos: Path, options: dict[str, Any]) -> None:
+    table = (
+        result.intervals().rename({"weight": "recovered"}).with_columns(true=pl.Series(list(truth.values())))
+    )
+    shown = table[["feature", "true", "recovered", "low", "high"]].with_columns(pl.col(pl.Float64).round(3))
+    show(
+        Summary(
+            title,
+            result.summary().verdict,
+            result.converged,
+            tables=(("Weights, with 95% intervals", shown),),
+        )
+    )
+    flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
+    print("\nTo repeat it:\n  " + shlex.join(["ulterior", "fit", str(demos), *flags]), end="\n\n")
+
+
+def run(folder: Path) -> None:
+    grid: dict[str, Any] = {name: folder / f"{name}.csv" for name in ("transitions", "features")}
+    city: dict[str, Any] = {name: folder / "city" / f"{name}.csv" for name in ("links", "nodes")}
+    demos, trips, picture = folder / "demos.csv", folder / "city" / "trips.csv", folder / "rewards.png"
+    with working() as progress:
+        progress("simulating; the first run also compiles the planners")
+        world = gridworld(20, features=3, discount=0.9)
+        terrain = world.feature_table().drop("action").unique("state", maintain_order=True)
+        terrain = terrain.rename(dict(zip(terrain.columns[1:], GRID, strict=True))).with_columns(
+            pl.col(*GRID).round(3)
+        )
+        world, (links, nodes) = world.with_features(terrain), city_tables(16)
+        network = Network.from_tables(links, nodes=nodes)
+        episodes = plan(world, GRID).simulate(500, steps=20, seed=0)[["episode", "state", "action"]]
+        routes = Routes(network, CITY, by="link").simulate(1000, seed=0)
+        _write(
+            {
+                demos: episodes,
+                grid["transitions"]: world.transition_table(),
+                grid["features"]: terrain,
+                trips: routes,
+                city["links"]: links,
+                city["nodes"]: nodes,
+            }
+        )
+        grid["discount"], city["use"] = world.discount, ",".join(CITY)
+        foraging, driving = fit(demos, **grid, progress=progress), fit(trips, **city, progress=progress)
+    with matplotlib.rc_context(figures.STYLE):
+        figure = Figure(figsize=(9, 7.5), layout="constrained")
+        panels = (world, GRID), (world, foraging.weights), (network, CITY), (network, driving.weights)
+        for ax, panel, title in zip(
+            figure.subplots(2, 2).flat,
+            panels,
+            ["True reward (simulated)", "Recovered reward"] * 2,
+            strict=True,
+        ):
+            figures.reward_map(*panel, ax=ax)
+            ax.set_title(title)
+    figures.save(figure, picture)
+    _summary("Simulated foraging on a slippery 20 × 20 grid: 500 episodes", foraging, GRID, demos, grid)
+    _summary("Simulated driving in a small city: 1,000 trips", driving, CITY, trips, city)
+    print(f"Both rewards, true and recovered, are drawn in {picture}")

@@ -1,0 +1,211 @@
+"""The commands that predict: simulated episodes, what-ifs, routes and flows."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import InputError
+from .common import (
+    AsJson,
+    By,
+    Columns,
+    Model,
+    Seed,
+    assignments,
+    check_output,
+    emit,
+    loaded,
+    option,
+    show,
+    working,
+)
+
+Out = Annotated[
+    Path | None, option("A table (.csv, .parquet, .md, .tex) or a map (.png, .svg, .pdf, .geojson).")
+]
+Kind = Annotated[int | None, option("Which kind of demonstrator, in a mixture.", min=1)]
+Demand = Annotated[Path | None, option("origin, destination, demand. Default: the fitted trips.")]
+Places = Annotated[
+    str, typer.Argument(help="Links or nodes in travel order, joined by commas.", show_default=False)
+]
+
+
+def _routes(path: Path, by: str | None, kind: int | None) -> Any:
+    model = loaded(path)
+    if (count := len(getattr(model, "kinds", ()))) or kind is not None:
+        if kind is None or kind > count:
+            raise InputError(
+                f"{path} is a mixture: choose --kind from 1 to {count}."
+                if count
+                else "--kind is for mixtures."
+            )
+        model = model.kinds[kind - 1]
+    if not hasattr(model, "routes"):
+        raise InputError(f"{path} is not a network's model.")
+    return model.routes(by)
+
+
+def simulate(
+    model: Model,
+    episodes: Annotated[int, option("How many episodes or trips.", min=1)],
+    out: Annotated[Path, option("The table to write: .csv or .parquet.")],
+    seed: Seed = None,
+) -> None:
+    """Write a table of episodes or trips drawn from a model."""
+    check_output(out, model)
+    with working():
+        table = (fit := loaded(model)).simulate(episodes, seed=seed)
+    emit(table, out, network=getattr(fit, "world", None))
+
+
+def _changed_world(
+    old: Any, tables: dict[str, Any], change: Path | None, close: str | None, reader: Any
+) -> Any:
+    from ..fitting.options import refuse
+    from ..network.network import Network
+    from ..tabular.world import World
+
+    transitions, features, *parts = tables.values()
+    if isinstance(old, Network):
+        refuse({"transitions": transitions, "features": features}, "on a network")
+        if parts[0] is None:
+            refuse(dict(zip(("turns", "nodes"), parts[1:], strict=True)), "without --links")
+        elif (parts[1] is None and old.listed_turns is not None) or (
+            parts[2] is None and old.coordinates is not None
+        ):
+            raise InputError(
+                "--links is a whole new network, so it needs the model's --turns and --nodes again. To change some links, use --change."
+            )
+        new = old if parts[0] is None else Network.from_tables(*parts, columns=reader)
+        new = new if change is None else new.with_features(reader(change, "changed links"))
+        return new if close is None else new.closing(close.split(","))
+    refuse({**dict(list(tables.items())[2:]), "change": change, "close": close}, "in a tabular world")
+    new = old.base if transitions is None else World.from_tables(transitions, columns=reader, bins=old.coding)
+    if features is not None:
+        return new.with_features(reader(features, "features"))
+    return new.with_features(old.base.feature_table()) if old.sources else new
+
+
+def what_if(
+    model: Model,
+    transitions: Annotated[Path | None, option("Other dynamics.")] = None,
+    features: Annotated[Path | None, option("Other features, such as a new price.")] = None,
+    links: Annotated[Path | None, option("A whole other network.")] = None,
+    turns: Annotated[Path | None, option("Its turns.")] = None,
+    nodes: Annotated[Path | None, option("Its nodes.")] = None,
+    change: Annotated[
+        Path | None, option("`link` and new feature values for some links, such as a toll.")
+    ] = None,
+    close: Annotated[str | None, option("Links to close.", metavar="A,B")] = None,
+    start: Annotated[str | None, option("The first state. Default: as the demonstrations began.")] = None,
+    demand: Demand = None,
+    by: By = None,
+    column: Columns = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Apply a model's reward to a changed world, and show what changes, with intervals."""
+    tables = {
+        "transitions": transitions,
+        "features": features,
+        "links": links,
+        "turns": turns,
+        "nodes": nodes,
+    }
+    if not any([*tables.values(), change, close]):
+        raise InputError(
+            "Say what changes: --features or --transitions; on a network, --close, --change or --links."
+        )
+    check_output(out, model, change, demand, *tables.values())
+    with working():
+        from ..analysis import whatif
+        from ..data.tables import Reader
+
+        if not hasattr(fit := loaded(model), "world"):
+            raise InputError(
+                f"{model} is a simulator's model. Train an agent in the changed environment with `ulterior train`."
+            )
+        reader = Reader(
+            {**getattr(fit, "kinds", [fit])[0].columns, **(assignments(column, "--column", str) or {})}
+        )
+        world = _changed_world(fit.world, tables, change, close, reader)
+        result = whatif.what_if(fit, world, start=start, demand=demand and reader(demand, "demand"), by=by)
+    if out is not None:
+        emit(result.table, out, network=world if links else fit.world, column="change")
+    show(result, as_json)
+
+
+def route(
+    model: Model,
+    origin: str,
+    destination: str,
+    samples: Annotated[
+        int | None, option("Draw this many routes, in place of the most likely one.", min=1)
+    ] = None,
+    by: By = None,
+    kind: Kind = None,
+    seed: Seed = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """The most likely route between two places, or sampled routes."""
+    if seed is not None and samples is None:
+        raise InputError("--seed has no effect without --samples.")
+    check_output(out, model)
+    with working():
+        routes = _routes(model, by, kind)
+        table = (
+            routes.best(origin, destination)
+            if samples is None
+            else routes.sample(origin, destination, samples, seed=seed)
+        )
+    emit(table, out, as_json, routes.network)
+
+
+def probability(
+    model: Model, places: Places, by: By = None, kind: Kind = None, as_json: AsJson = False
+) -> None:
+    """The probability of a whole route, given its two ends."""
+    import math
+
+    with working():
+        value = _routes(model, by, kind).log_probability(places.split(","))
+    if as_json:
+        show({"probability": math.exp(value), "log_probability": value}, as_json)
+    else:
+        print(f"probability {math.exp(value):.6g} (log {value:.6f})")
+
+
+def flows(
+    model: Model,
+    demand: Demand = None,
+    by: By = None,
+    column: Columns = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """The expected flow on every link, for a table of origin-destination demand."""
+    check_output(out, model, demand)
+    with working():
+        from ..data.tables import Reader
+
+        fit, table = loaded(model), demand and Reader(assignments(column, "--column", str))(demand, "demand")
+        if not hasattr(fit, "world"):
+            raise InputError(f"{model} is not a network's model.")
+        result = fit.flows(table, by) if hasattr(fit, "kinds") else fit.routes(by).flows(table)
+    emit(result, out, as_json, fit.world)
+
+
+def destination(
+    model: Model,
+    places: Places,
+    top: Annotated[int, typer.Option(min=1, help="How many destinations to list.")] = 10,
+    by: By = None,
+    kind: Kind = None,
+    as_json: AsJson = False,
+) -> None:
+    """The likely destinations of a trip that began like this, among those of the fitted trips."""
+    with working():
+        table = _routes(model, by, kind).destinations(places.split(","))
+    emit(table.head(top), None, as_json)
