@@ -38,6 +38,7 @@ _TYPES = {
     "Fit": "results.fit",
     "Mixture": "results.mixture",
     "Spaces": "simulator.spaces",
+    "Scaling": "simulator.spaces",
     "Settings": "simulator.settings",
     "LearnedReward": "simulator.reward",
     "Agent": "simulator.agent",
@@ -111,6 +112,8 @@ def read(path: FilePath) -> Any:
                 raise ValueError("it is another program's")
             if (version := content["version"]) == VERSION:
                 return _decode(content["model"], archive, {})
+    except InputError:  # A missing extra is not damage.
+        raise
     except Exception as error:  # Damage can surface as nearly any exception.
         raise InputError(f"{path} is not an ulterior model, or is damaged ({error}).") from None
     raise InputError(

@@ -1,0 +1,205 @@
+"""Recorded episodes from tables, lists of arrays, Minari and `imitation`. Nothing is ever unpickled."""
+
+import json
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ..data.episodes import group
+from ..data.tables import Reader, Table, key
+from ..errors import InputError, needs_extra, require_memory
+from .rollout import Episode
+from .spaces import Spaces, flattened, single, time_limit
+
+
+class Recorded(NamedTuple):
+    name: Any
+    observations: Any
+    actions: Any = None
+    ended: bool | None = None  # None where the source does not say
+    weight: float = 1.0
+
+
+def _numbered(table: Table, stem: str) -> list[str]:
+    found = sorted(
+        int(match[1]) for name in table.frame.columns if (match := re.fullmatch(rf"{stem}_(\d+)", key(name)))
+    )
+    return [f"{stem}_{i}" for i in range(found[-1] + 1)] if found else [stem] * (stem in table)
+
+
+def _from_table(table: Table) -> Iterator[Recorded]:
+    episodes = group(table, "episode")
+    table, starts = episodes.table, episodes.starts
+    seen = np.column_stack(
+        [table.numbers(name) for name in _numbered(table, "obs") or _numbered(table, "state") or ["obs_0"]]
+    )
+    columns, flags = _numbered(table, "action"), table.flags("terminated")
+    actions = np.column_stack([table.numbers(name, optional=True) for name in columns]) if columns else None
+    for name, start, stop, weight in zip(episodes.labels, starts, starts[1:], episodes.weights, strict=False):
+        end = stop - (actions is None or bool(np.isnan(actions[stop - 1]).all()))
+        if actions is not None and (empty := np.isnan(actions[start:end]).any(axis=1)).any():
+            raise episodes.error(
+                start + empty.argmax(), "the action is empty, which only an episode's last row may be."
+            )
+        if flags[start : max(start, end - 1)].any():
+            raise episodes.error(
+                start + flags[start:end].argmax(), "it is marked as terminated, yet the episode goes on."
+            )
+        ended = bool(flags[start:stop].any()) if "terminated" in table else None
+        yield Recorded(name, seen[start:stop], None if actions is None else actions[start:end], ended, weight)
+
+
+def _from_list(episodes: Any) -> Iterator[Recorded]:
+    for number, episode in enumerate(episodes):
+        if isinstance(episode, tuple):
+            parts = [*episode, None, None][:3]
+        elif isinstance(episode, np.ndarray | list):
+            parts = [episode, None, None]
+        else:
+            fields = episode if isinstance(episode, Mapping) else vars(episode)
+            spellings = (
+                ("observations", "obs"),
+                ("actions", "acts", "action"),
+                ("terminated", "terminations", "terminal"),
+            )
+            parts = [next((fields[name] for name in names if name in fields), None) for names in spellings]
+        yield Recorded(number, parts[0], parts[1], None if parts[2] is None else bool(np.ravel(parts[2])[-1]))
+
+
+def _from_npz(path: Path) -> Iterator[Recorded]:
+    with np.load(path, allow_pickle=False) as file:
+        require_memory(
+            2 * sum(member.file_size for member in file.zip.infolist()),
+            f"Reading {path}",
+            "Use fewer episodes.",
+        )
+        cuts, observations, actions, ended = (file[name] for name in ("indices", "obs", "acts", "terminal"))
+    parts = (
+        np.split(observations, cuts + np.arange(1, len(cuts) + 1)),
+        np.split(actions, cuts),
+        map(bool, ended),
+    )
+    return (Recorded(number, *own) for number, own in enumerate(zip(*parts, strict=True)))
+
+
+def _from_arrow(folder: Path) -> Iterator[Recorded]:
+    names = [
+        Path(entry["filename"]).name
+        for entry in json.loads((folder / "state.json").read_text())["_data_files"]
+    ]
+    frame = pl.concat(
+        [pl.read_ipc_stream(folder / name, columns=["obs", "acts", "terminal"]) for name in names]
+    )
+    return (
+        Recorded(i, np.array(row["obs"]), np.array(row["acts"]), row["terminal"])
+        for i, row in enumerate(frame.iter_rows(named=True))
+    )
+
+
+def _from_minari(folder: Path) -> Iterator[Recorded]:
+    # Without its spaces, Minari would build the environment that the file names, which can import code.
+    if not {"observation_space", "action_space"} <= json.loads((folder / "metadata.json").read_text()).keys():
+        raise InputError(
+            f"{folder} does not state its observation and action spaces, and loading it could run code. Save it again with them."
+        )
+    with needs_extra("gym", "Reading a Minari data set"):
+        from minari import MinariDataset
+
+        for episode in MinariDataset(folder).iterate_episodes():
+            seen = episode.observations
+            yield Recorded(
+                episode.id,
+                list(zip(*seen, strict=True)) if isinstance(seen, tuple) else seen,
+                episode.actions,
+                bool(episode.terminations[-1]),
+            )
+
+
+def _recorded(source: Any, reader: Reader) -> list[Recorded]:
+    if isinstance(source, list | tuple) or hasattr(source, "iterate_episodes"):
+        return list(_from_list(source))
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        try:
+            if path.suffix.lower() == ".npz":
+                return list(_from_npz(path))
+            if (path / "state.json").is_file():
+                return list(_from_arrow(path))
+            for folder in (path, path / "data"):
+                if (folder / "metadata.json").is_file():
+                    return list(_from_minari(folder))
+        except InputError:
+            raise
+        except (
+            OSError,
+            EOFError,
+            LookupError,
+            ValueError,
+            TypeError,
+            AssertionError,
+            zipfile.BadZipFile,
+            pl.exceptions.PolarsError,
+        ) as error:
+            raise InputError(f"{path} cannot be read as recorded episodes: {error}") from None
+    return list(_from_table(reader(source, "demos")))
+
+
+def _checked(recorded: Recorded, space: Any, spaces: Spaces) -> Episode:
+    where = f"Episode {str(recorded.name)!r}"
+    try:
+        observations = flattened(space, recorded.observations)
+    except (ValueError, TypeError, IndexError, KeyError) as error:
+        raise InputError(
+            f"{where}: its observations do not fit the environment's, which are {spaces.observations} numbers when flattened ({error})."
+        ) from None
+    if not np.isfinite(observations).all():
+        raise InputError(
+            f"{where}, step {np.isfinite(observations).all(axis=1).argmin()}: the observation is not finite."
+        )
+    if recorded.actions is None:
+        return Episode(observations, None, bool(recorded.ended), recorded.weight)
+    actions = np.asarray(recorded.actions, float)
+    if len(observations) - len(actions) not in (0, 1) or actions.size != len(actions) * spaces.low.size:
+        raise InputError(
+            f"{where} has {len(observations)} observations and actions of shape {actions.shape}; an action is {spaces.low.size} number(s)."
+        )
+    actions = actions.reshape(len(actions), spaces.low.size)
+    # A Box action may overshoot, since environments clip; a Discrete one must exist.
+    valid = (
+        np.isin(actions, np.arange(spaces.choices) + spaces.low) if spaces.choices else np.isfinite(actions)
+    )
+    if not valid.all():
+        step = int(valid.all(axis=1).argmin())
+        raise InputError(f"{where}, step {step}: the environment has no action {actions[step].tolist()}.")
+    return Episode(observations, spaces.encode(actions), bool(recorded.ended), recorded.weight)
+
+
+def read_episodes(source: Any, env: Any, reader: Reader) -> tuple[list[Episode], tuple[str, ...]]:
+    """The episodes, and notes on how they were read."""
+    recorded, spaces, limit, notes = _recorded(source, reader), Spaces.of(env), time_limit(env), []
+    episodes = [_checked(own, single(env, "observation"), spaces) for own in recorded]
+    if len({episode.actions is None for episode in episodes}) > 1:
+        raise InputError("Some episodes have actions and others do not. Give them for all, or for none.")
+    if timed_out := [i for i, episode in enumerate(episodes) if episode.ended and episode.decisions == limit]:
+        notes.append(
+            f"{len(timed_out)} episodes marked as ended are as long as the time limit of {limit}, so they count as cut off."
+        )
+        episodes = [
+            episode._replace(ended=episode.ended and i not in timed_out) for i, episode in enumerate(episodes)
+        ]
+    if short := sum(
+        own.ended is None and episode.decisions < (limit or 0)
+        for own, episode in zip(recorded, episodes, strict=True)
+    ):
+        notes.append(
+            f"{short} episodes stop before the time limit and count as cut off. If they truly ended, mark them as terminated."
+        )
+    if not (episodes := [episode for episode in episodes if episode.decisions > 0 and episode.weight > 0]):
+        raise InputError("The demonstrations hold no step.")
+    return episodes, tuple(notes)

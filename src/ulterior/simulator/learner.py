@@ -1,0 +1,192 @@
+"""The training loop: act, remember, draw batches, update."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..errors import require_memory
+from ..kernels.jit import Array
+from . import rollout, updates
+from .agent import Agent
+from .reward import LearnedReward
+from .rollout import Episode, Step
+from .settings import ABSORBING, CHUNK, REWARD_EVERY, Settings
+from .spaces import Scaling, Spaces
+
+_FIELDS = ("observations", "actions", "following", "ended", "inputs")
+
+
+def _expert_steps(
+    episodes: list[Episode], inputs: Callable[[Array, Array | None], Array]
+) -> dict[str, Array]:
+    """Every decision. One whose outcome was not logged is not `usable` by the critics."""
+    parts = []
+    for episode in episodes:
+        seen, count = episode.observations, episode.decisions
+        last = np.arange(count) == count - 1
+        usable = (~last | episode.ended | (len(seen) > count)) & (episode.actions is not None)
+        actions = np.zeros((count, 0)) if episode.actions is None else episode.actions
+        following = seen[np.minimum(np.arange(1, count + 1), len(seen) - 1)]
+        parts.append(
+            (
+                seen[:count],
+                actions,
+                following,
+                last & episode.ended,
+                inputs(seen[:count], episode.actions),
+                usable,
+                np.full(count, episode.weight),
+            )
+        )
+    return dict(
+        zip((*_FIELDS, "usable", "weights"), map(np.concatenate, zip(*parts, strict=True)), strict=True)
+    )
+
+
+def _absorbed(ended: Array, weights: Array | None = None) -> float:
+    """The absorbing state's share of the samples."""
+    rate = ABSORBING * float(np.average(ended, weights=weights))
+    return rate / (1 + rate)
+
+
+class Learner:
+    """With `episodes` it learns a reward and a policy together; with a frozen `reward`, only a policy.
+
+    `inputs(steps)` gives what the reward sees of each step.
+    """
+
+    def __init__(
+        self, env: Any, settings: Settings, steps: int, seed: int, inputs: Callable[..., Array], *,
+        episodes: list[Episode] | None = None, linear: bool = False, reward: LearnedReward | None = None,
+    ) -> None:  # fmt: skip
+        self.env, self.settings, self.spaces, self.inputs = env, settings, Spaces.of(env), inputs
+        self.rng, self.frozen, self.size, self.claimed = np.random.default_rng(seed), reward, 0, 0.0
+        require_memory(
+            16.0 * steps * (self.spaces.observations + self.spaces.actions), f"{steps:,} steps", "Take fewer."
+        )
+        self.memory: dict[str, Array] = {}
+        self._room, self.start = steps + CHUNK, min(settings.random_steps, steps // 2)
+        self._remember(
+            list(islice(rollout.steps(env, rollout.random_policy(self.spaces, self.rng), seed), self.start))
+        )
+        random = {name: values[: self.size] for name, values in self.memory.items()}
+        self.expert = (
+            _expert_steps(episodes, lambda seen, actions: inputs(seen, actions, None)) if episodes else None
+        )
+        shown = self.expert or random
+        self.scaling = Scaling.of(shown["observations"], random["observations"])
+        self.reward_scaling = reward.scaling if reward else Scaling.of(shown["inputs"], random["inputs"])
+        shape = (
+            self.spaces.observations,
+            self.spaces.actions,
+            self.spaces.choices > 0,
+            random["inputs"].shape[1],
+        )
+        self.state = updates.initial(seed, settings, *shape, linear)
+        if reward is not None:
+            self.state = self.state._replace(reward=jax.tree.map(jax.numpy.array, list(reward.layers)))
+        self.absorbing = reward.absorbing if reward else 0.0
+
+    def _remember(self, steps: list[Step]) -> None:
+        _, observations, actions, following, ended, _, paid = map(np.array, zip(*steps, strict=True))
+        for name, values in zip(
+            _FIELDS,
+            (observations, actions, following, ended, self.inputs(observations, actions, paid)),
+            strict=True,
+        ):
+            if name not in self.memory:
+                self.memory[name] = np.zeros((self._room, *values.shape[1:]), values.dtype)
+            self.memory[name][self.size : self.size + len(values)] = values
+        self.size += len(steps)
+
+    def _shown(self, shape: tuple[int, ...], weights: Array) -> Array:
+        return np.searchsorted(totals := np.cumsum(weights), self.rng.random(shape) * totals[-1], "right")
+
+    def _update(self) -> None:
+        rng, memory, expert, batch = self.rng, self.memory, self.expert, self.settings.batch
+        rounds, reward_batches, alive = (CHUNK // REWARD_EVERY, REWARD_EVERY), None, None
+        # Half of each batch is the expert's, where its actions are known.
+        lent = batch // 2 if expert is not None and expert["usable"].any() else 0
+        rows = rng.integers(self.size, size=(*rounds, batch - lent))
+        drawn = [np.take(memory[name], rows, axis=0) for name in _FIELDS]
+        if expert is not None:
+            if lent:
+                rows = self._shown((*rounds, lent), expert["weights"] * expert["usable"])
+                drawn = [
+                    np.concatenate([own, np.take(expert[name], rows, axis=0)], axis=2)
+                    for own, name in zip(drawn, _FIELDS, strict=True)
+                ]
+            # A quarter of the model's samples stay random, so that the reward remembers what bad behaviour is.
+            rows = rng.integers(
+                np.where(np.arange(batch) < batch // 4, self.start, self.size), size=(rounds[0], batch)
+            )
+            samples = expert["inputs"][self._shown(rows.shape, expert["weights"])], memory["inputs"][rows]
+            reward_batches = (*map(self.reward_scaling, samples), rng.random((*rows.shape, 1), np.float32))
+            shown = _absorbed(expert["ended"], expert["weights"])
+            made = 0.25 * _absorbed(memory["ended"][: self.start]) + 0.75 * _absorbed(
+                memory["ended"][: self.size]
+            )
+            # The absorbing state's reward minimises the same loss, in closed form.
+            self.absorbing, alive = (shown - made) / (shown + made or 1), np.float32([1 - shown, 1 - made])
+        noise = (
+            None
+            if self.spaces.choices
+            else rng.standard_normal((*rounds, 2, batch, self.spaces.actions), np.float32)
+        )
+        batches = (
+            self.scaling(drawn[0]),
+            drawn[1],
+            self.scaling(drawn[2]),
+            drawn[3],
+            self.reward_scaling(drawn[4]),
+            noise,
+        )
+        self.state, claimed = updates.update(
+            self.settings, self.state, batches, reward_batches, np.float32(self.absorbing), alive
+        )
+        self.claimed = float(claimed)
+
+    @property
+    def diverged(self) -> bool:
+        return not self.claimed < (10 if self.frozen is None else 1e6)
+
+    def agent(self) -> Agent:
+        return Agent(
+            self.scaling, tuple((np.array(matrix), np.array(bias)) for matrix, bias in self.state.actor)
+        )
+
+    def reward(self) -> LearnedReward:
+        layers = tuple((np.array(matrix), np.array(bias)) for matrix, bias in self.state.reward)
+        return LearnedReward(self.reward_scaling, layers, self.absorbing, self.settings.discount)
+
+    def learn(self, until: int, progress: Callable[[str], None]) -> None:
+        """Take steps, from a fresh episode, until there have been `until` in all or the updates diverge."""
+        policy = self.agent().policy(self.spaces, self.rng)
+        stream = rollout.steps(self.env, lambda now: policy(now), int(self.rng.integers(2**31)))
+        while self.size < until and not self.diverged:
+            self._remember(list(islice(stream, min(CHUNK, until - self.size))))
+            self._update()
+            policy = self.agent().policy(self.spaces, self.rng)
+            progress(f"step {self.size:,} of {self._room - CHUNK:,}")
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "leaves": [np.asarray(leaf) for leaf in jax.tree.leaves(self.state)],
+            "memory": {name: values[: self.size] for name, values in self.memory.items()},
+            "scalings": (self.scaling, self.reward_scaling),
+            "rng": self.rng.bit_generator.state,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.state = jax.tree.unflatten(
+            jax.tree.structure(self.state), list(map(jax.numpy.array, snapshot["leaves"]))
+        )
+        (self.scaling, self.reward_scaling), self.rng.bit_generator.state = (
+            snapshot["scalings"],
+            snapshot["rng"],
+        )
+        for name, values in snapshot["memory"].items():
+            self.memory[name][: len(values)], self.size = values, len(values)

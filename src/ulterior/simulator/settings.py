@@ -1,0 +1,26 @@
+"""The recipe's constants."""
+
+from typing import NamedTuple
+
+CHUNK = 50  # steps of the environment, then as many updates in one compiled call
+REWARD_EVERY = 5  # updates of the learner for each one of the reward
+ABSORBING = 50  # samples of the absorbing state that one ending counts as
+
+
+class Settings(NamedTuple):
+    steps: int = 20_000
+    fresh_steps: int = 15_000
+    random_steps: int = 500
+    width: int = 64
+    batch: int = 128
+    learning_rate: float = 1e-3
+    discount: float = 0.98
+    tracking: float = 0.01  # how fast the target critics follow
+    temperature: float = 0.02
+    smoothness: float = 10.0  # the weight of the penalty on the reward's gradient
+
+
+PRESETS = {
+    "small": Settings(),
+    "large": Settings(200_000, 200_000, 5000, 128, 256, 5e-4, 0.99, 0.01, 0.02, 10.0),
+}

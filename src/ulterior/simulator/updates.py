@@ -1,0 +1,131 @@
+"""The compiled updates: soft actor-critic as the sampled planner, and the reward's step against it.
+
+The entropy bonus is −α KL(π ‖ uniform). The ordinary bonus would pay for staying alive, and so leak the
+task. The reward minimises E_model r − E_expert r + ½ (E_model r² + E_expert r²) + c ‖∇ₓ r‖².
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..errors import needs_extra
+from ..rewards.neural import new_layers
+from ..rewards.terms import perceptron
+from .agent import LOG_SPREAD
+from .settings import Settings
+
+with needs_extra("gym", "Learning in a simulator"):
+    import jax
+    import jax.numpy as jnp
+    import numpy as np
+    import optax
+
+
+class State(NamedTuple):
+    actor: Any
+    critics: Any  # a pair
+    targets: Any
+    reward: Any
+    optimisers: Any  # the learner's, and the reward's
+
+
+def _adam(settings: Settings) -> Any:
+    return optax.flatten(optax.adam(settings.learning_rate))
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3, 4, 5, 6))
+def initial(
+    seed: int, settings: Settings, observations: int, actions: int, discrete: bool, inputs: int, linear: bool
+) -> State:
+    keys, width = jax.random.split(jax.random.key(seed, impl="rbg"), 4), settings.width
+    actor = new_layers(keys[0], observations, actions * (2 - discrete), width)
+    critics = [
+        new_layers(key, observations + actions * (not discrete), actions if discrete else 1, width)
+        for key in keys[1:3]
+    ]
+    reward = [(jnp.zeros((1, inputs)), jnp.zeros(1))] if linear else new_layers(keys[3], inputs, 1)
+    return State(
+        actor,
+        critics,
+        critics,
+        reward,
+        (_adam(settings).init((actor, critics)), _adam(settings).init(reward)),
+    )
+
+
+def _soft_value(actor: Any, critics: Any, observations: Any, noise: Any, temperature: float) -> Any:
+    """E_π [min Q − α log(π / uniform)]: exact for Discrete actions, from one draw for a Box."""
+    outputs = perceptron(actor, observations)
+    if noise is None:
+        log_policy = jax.nn.log_softmax(outputs)
+        q = jnp.minimum(*(perceptron(critic, observations) for critic in critics))
+        return (jnp.exp(log_policy) * (q - temperature * (log_policy + np.log(q.shape[1])))).sum(axis=1)
+    mean, log_spread = jnp.split(outputs, 2, axis=1)
+    log_spread = jnp.clip(log_spread, *LOG_SPREAD)
+    raw = mean + jnp.exp(log_spread) * noise
+    squash = 2 * (np.log(2) - raw - jax.nn.softplus(-2 * raw))
+    divergence = (-(noise**2) / 2 - log_spread - np.log(np.pi / 2) / 2 - squash).sum(axis=1)
+    both = jnp.hstack([observations, jnp.tanh(raw)])
+    return jnp.minimum(*(perceptron(critic, both)[:, 0] for critic in critics)) - temperature * divergence
+
+
+def _learner_step(settings: Settings, absorbing: Any, state: State, batch: Any) -> tuple[State, Any]:
+    observations, actions, following, ended, inputs, noise = batch
+    now, later = (None, None) if noise is None else noise
+    gamma, alpha, rewards = settings.discount, settings.temperature, perceptron(state.reward, inputs)[:, 0]
+    onward = jnp.where(
+        ended, absorbing / (1 - gamma), _soft_value(state.actor, state.targets, following, later, alpha)
+    )
+    wanted = rewards + gamma * onward
+
+    def loss(networks: Any) -> Any:
+        actor, critics = networks
+        if noise is None:
+            values = [(perceptron(critic, observations) * actions).sum(axis=1) for critic in critics]
+        else:
+            values = [perceptron(critic, jnp.hstack([observations, actions]))[:, 0] for critic in critics]
+        errors = sum(((value - wanted) ** 2).mean() for value in values)
+        return errors - _soft_value(actor, state.critics, observations, now, alpha).mean(), jnp.abs(
+            values[0]
+        ).mean()
+
+    gradient, size = jax.grad(loss, has_aux=True)((state.actor, state.critics))
+    change, optimiser = _adam(settings).update(gradient, state.optimisers[0])
+    actor, critics = optax.apply_updates((state.actor, state.critics), change)
+    targets = optax.incremental_update(critics, state.targets, settings.tracking)
+    return State(actor, critics, targets, state.reward, (optimiser, state.optimisers[1])), jnp.maximum(
+        size * (1 - gamma), jnp.abs(rewards).mean()
+    )
+
+
+def _reward_step(settings: Settings, alive: Any, state: State, batch: Any) -> State:
+    """`alive` is the share of the expert's and of the model's samples that are not the absorbing state."""
+    expert, model, mix = batch
+
+    def loss(layers: Any) -> Any:
+        shown, made = jnp.split(perceptron(layers, jnp.vstack([expert, model]))[:, 0], 2)
+        slopes = jax.grad(lambda inputs: perceptron(layers, inputs).sum())(mix * expert + (1 - mix) * model)
+        roughness = (slopes**2).sum(axis=1).mean()
+        return (
+            alive[0] * (shown**2 / 2 - shown).mean()
+            + alive[1] * (made**2 / 2 + made).mean()
+            + settings.smoothness * roughness
+        )
+
+    change, optimiser = _adam(settings).update(jax.grad(loss)(state.reward), state.optimisers[1])
+    return state._replace(
+        reward=optax.apply_updates(state.reward, change), optimisers=(state.optimisers[0], optimiser)
+    )
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def update(
+    settings: Settings, state: State, learner_batches: Any, reward_batches: Any, absorbing: Any, alive: Any
+) -> tuple[State, Any]:
+    """A chunk of updates. Also the largest mean reward a step that a network claimed: about 1 when all is well."""
+
+    def round_(state: State, batches: Any) -> tuple[State, Any]:
+        state = state if batches[1] is None else _reward_step(settings, alive, state, batches[1])
+        return jax.lax.scan(partial(_learner_step, settings, absorbing), state, batches[0])
+
+    state, sizes = jax.lax.scan(round_, state, (learner_batches, reward_batches))
+    return state, sizes.max()
