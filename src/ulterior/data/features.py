@@ -192,7 +192,7 @@ def encode_features(
             if known is not None
             else key(column) in map(key, categories) or _is_category(source.table, column)
         ):
-            levels[column], codes[column] = _levels(world, source, column, known and known[column] or None)
+            levels[column], codes[column] = _levels(world, source, column, (known and known[column]) or None)
     selection = Selection(columns, levels)
     count, remedy = len(selection.names), "Leave columns out with --use, or try --reward tabular."
     if count > MOST_FEATURES:

@@ -70,7 +70,14 @@ def _mixture(job: Job, pooled: Trained, reader: Reader) -> Fit | Mixture:
     best, kinds = fits[count], []
     for estimate, own in zip(best.estimates, best.problems, strict=True):
         own_job = job._replace(demos=job.demos.weighted(own.likelihood.weights))
-        kinds.append(_result(job, with_counts(job, estimate, own), _record(own_job, own), reader))
+        kinds.append(
+            _result(
+                job,
+                with_counts(job, estimate, own),
+                replace(_record(own_job, own), starts=record.starts),
+                reader,
+            )
+        )
     membership = pl.DataFrame([job.demos.labels.alias("episode"), *membership_columns(best.membership)])
     record = Record.of(job.demos, best.by_episode, tally=record.tally)
     return Mixture(tuple(kinds), tuple(best.shares.tolist()), membership, record, best.parameters, table)

@@ -237,7 +237,7 @@ class ShardedLikelihood:
 
     def evaluate(self, reward: Array, rough: float = 0.0) -> float:
         self._reward = reward
-        if any(answer is None for answer in (answers := self._ask(False))):
+        if None in (answers := self._ask(False)):
             return -np.inf
         totals, gradients, own, by_episode, _ = zip(*answers, strict=True)
         self._gradient, self.own_gradient, self._by_episode = (

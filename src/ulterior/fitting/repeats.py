@@ -17,7 +17,7 @@ from ..methods.linear import LinearProblem
 from ..results.fit import Fit
 from ..results.record import Record
 from ..results.scoring import agreements, weighted_mean
-from ..tabular.estimation import halves
+from ..tabular.estimation import halves, staying
 from ..tabular.world import World
 from .inputs import Job
 from .training import Trained, linear_part, train
@@ -109,7 +109,9 @@ def widen_for_dynamics(job: Job, trained: Trained) -> Estimate:
     try:
         if job.options.history:
             raise FitError("a history's states change with the dynamics")
-        added = resampling.dynamics_error(problem, optimum, halves(job.base, 3, job.options.seed or 0))
+        added = resampling.dynamics_error(
+            problem, optimum, halves(job.base, 3, job.options.seed or 0), staying(job.base)
+        )
     except (FitError, InputError) as error:
         note = f"There are no intervals, since the effect of the estimated dynamics cannot be measured here ({error})."
         return replace(

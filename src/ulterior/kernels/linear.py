@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-
 from . import krylov
 from .dissection import Plan, dissect
 from .elimination import Elimination

@@ -107,10 +107,12 @@ class Stationary(Planner):
         self._start: Array | None = None
 
     def solve(self, reward: Array, rough: float = 0.0) -> bool:
-        """With `rough`, take one Newton step, solved to that tolerance, and do not insist on more."""
+        """With `rough` and a discount, which proves the values finite, take one Newton step to that tolerance."""
         self.reward = self.dynamics.padded(reward)
         self._warm &= self.rule != "hard" or self.discount < 1  # Greed for old values may never end.
-        self._warm = (self._warm and self._iterate(rough)) or (self._restart() and self._iterate(0.0))
+        self._warm = (self._warm and self._iterate(rough * (self.discount < 1))) or (
+            self._restart() and self._iterate(0.0)
+        )
         return self._warm
 
     def aim_at(self, start: Array) -> None:

@@ -1,19 +1,23 @@
 """Maximum likelihood for rewards with many parameters, which need only the gradient by the reward."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from ..errors import InputError, needs_extra
+from ..errors import InputError
 from ..interfaces import Demonstrations, Likelihood, Progress
 from ..kernels.jit import Array
-from ..rewards.families import Family, Free
+from ..rewards.families import Free
 from .estimate import Estimate
 
+if TYPE_CHECKING:
+    from ..rewards.neural import NeuralFamily
+
 PENALTIES = 10.0 ** np.arange(2.5, -2.1, -0.5)
+DECAY = 6.0  # the precision of a Gaussian prior on each of a network's weights
 RATES = (1e-2, 2e-3, 4e-4, 8e-5)
 _DIVERGED = "it diverged; lower --learning-rate"
 
@@ -126,7 +130,7 @@ def fit_effects(
 def fit_neural(
     demos: Demonstrations,
     likelihood: Likelihood,
-    family: Family,
+    family: "NeuralFamily",
     rate: float | None,
     seed: int,
     most: int,
@@ -141,55 +145,77 @@ def fit_neural(
     return estimate
 
 
-def _adam(
-    demos: Demonstrations,
+def _ascent(
     likelihood: Likelihood,
-    family: Family,
-    rate: float,
-    seed: int,
-    most: int,
-    progress: Progress,
-) -> Estimate:
-    """Adam on all but an eighth of the episodes, until those are predicted no better."""
-    with needs_extra("neural", "A neural reward"):
-        import jax
-        import optax
-    if np.count_nonzero(demos.weights * demos.decisions) < 2:
-        raise InputError("A neural reward needs at least two episodes: one is held out to tell when to stop.")
-    held = demos.weights * (folds(demos, 8, seed) == 0)
-    likelihood.weigh(demos.weights - held)
-    mass, adam = likelihood.weights @ demos.decisions, optax.adam(optax.linear_schedule(rate / 10, rate, 20))
-    point, update = family.start, jax.jit(adam.update)
-    state, step, rows = adam.init(point.astype(np.float32)), 0 * point, []
-    best, progressed, outcome = (-np.inf, point, 0), (-np.inf, 0), "limit"
-    for iteration in range(most + 1):
+    family: "NeuralFamily",
+    point: Array,
+    rates: Iterable[float],
+    mass: float,
+    decay: float,
+) -> Iterator[tuple[Array, float]]:
+    """Adam's iterates and their log-likelihoods. The likelihood is at each one when it is yielded."""
+    import jax
+    import optax
+
+    adam, step = optax.scale_by_adam(), 0 * point
+    update, state = jax.jit(adam.update), adam.init(point.astype(np.float32))
+    for count, rate in enumerate(rates):
         for _ in range(30):  # Stay where the values are finite.
             reward, pullback = family(point + step)
             if np.isfinite(value := likelihood.evaluate(reward, 1e-2)):
                 break
             step /= 3
-        point, score = point + step, float(likelihood.by_episode() @ held)
-        rows.append((iteration, value, score))
+        yield (point := point + step), value
+        slope = pullback(likelihood.gradient(1e-3)) - decay * family.size(point)
+        change, state = update((slope / mass).astype(np.float32), state)
+        step = rate * min(1, 0.1 + count / 20) * np.asarray(change, np.float64)
+
+
+def _adam(
+    demos: Demonstrations,
+    likelihood: Likelihood,
+    family: "NeuralFamily",
+    rate: float,
+    seed: int,
+    most: int,
+    progress: Progress,
+) -> Estimate:
+    """Learn from all but an eighth of the episodes until those are predicted no better, then settle on all."""
+    if np.count_nonzero(demos.weights * demos.decisions) < 2:
+        raise InputError("A neural reward needs at least two episodes: one is held out to tell when to stop.")
+    held, mass = demos.weights * (folds(demos, 8, seed) == 0), float(demos.weights @ demos.decisions)
+    decay, rows = DECAY * mass / demos.decisions.sum(), []
+    likelihood.weigh(demos.weights - held)
+    best, progressed, reason = (
+        (-np.inf, family.start, 0),
+        (-np.inf, 0),
+        f"it reached the limit of {most} steps",
+    )
+    for step, (point, value) in enumerate(
+        _ascent(likelihood, family, family.start, [rate] * (most + 1), mass, decay)
+    ):
+        rows.append((step, value, score := float(likelihood.by_episode() @ held)))
+        progress(f"step {step}: held-out log-likelihood {score:.6g}")
         if not value > rows[0][1] - max(0.05 * mass, 0.25 * abs(rows[0][1])):
-            outcome = "diverged"
+            reason = _DIVERGED
             break
-        best = max(best, (score, point, iteration), key=lambda entry: entry[0])
-        if score > progressed[0] + 1e-3 * abs(score):
-            progressed = score, iteration
-        if iteration >= progressed[1] + max(250, progressed[1] // 3):
-            outcome = "diverged" if value < rows[0][1] - 0.01 * mass else "done"
+        best = max(best, (score, point, step), key=lambda entry: entry[0])
+        progressed = (score, step) if score > progressed[0] + 3e-3 * abs(score) else progressed
+        if step >= progressed[1] + min(250 + progressed[1] // 4, 500):
+            reason = (
+                _DIVERGED
+                if value < rows[0][1] - 0.01 * mass
+                else f"the held-out episodes were predicted best at step {best[2]}"
+            )
             break
-        progress(f"step {iteration}: held-out log-likelihood {score:.6g}")
-        change, state = update((-pullback(likelihood.gradient(1e-3)) / mass).astype(np.float32), state)
-        step = np.asarray(change, np.float64)
     likelihood.weigh(demos.weights)
-    reason = {
-        "done": f"the held-out episodes were predicted best at step {best[2]}",
-        "limit": f"it reached the limit of {most} steps",
-        "diverged": _DIVERGED,
-    }[outcome]
-    weights, term = family.finish(best[1])
+    point, converged = best[1], reason != _DIVERGED and step < most
+    if converged and best[2]:
+        point = deque(
+            _ascent(likelihood, family, point, np.linspace(rate, 0, 30 + best[2] // 2), mass, decay), maxlen=1
+        )[0][0]
+    weights, term = family.finish(point)
     return Estimate(
-        weights, outcome == "done", reason, iteration, term, likelihood.evaluate(family(best[1])[0]),
+        weights, converged, reason, step, term, likelihood.evaluate(family(point)[0]),
         rounds=pl.DataFrame(rows, ["step", "training", "held_out"], orient="row"),
     )  # fmt: skip

@@ -83,25 +83,27 @@ def refitted_draws(
 
 
 def dynamics_error(
-    problem: LinearProblem, optimum: Optimum, halves: Iterable[tuple[Demonstrations, Demonstrations]]
+    problem: LinearProblem,
+    optimum: Optimum,
+    halves: Iterable[tuple[Demonstrations, Demonstrations]],
+    other: Demonstrations | None,
 ) -> Array:
     """The mean squared error that estimating the dynamics adds to the weights.
 
     Each pair of `halves` holds the same choices, under dynamics estimated from complementary halves of
-    the transitions. Their difference measures the noise. Noisy dynamics also shrink the weights, and
-    the halves' further shrinkage measures that.
+    the transitions. Their difference measures the noise. Their common shift measures the bias, which
+    falls slowly with more data: in simulations it was about twice that shift. `other` makes another
+    assumption about the pairs never tried.
     """
-    shifts = np.array(
-        [
-            [problem.on(half).maximise(30, quiet, optimum.parameters, loose=True).parameters for half in pair]
-            for pair in halves
-        ]
+
+    def shift(demos: Demonstrations) -> Array:
+        refit = problem.on(demos).maximise(30, quiet, optimum.parameters, loose=True)
+        return problem.reward.weights(refit.parameters) - problem.reward.weights(optimum.parameters)
+
+    if not (shifts := np.array([[shift(half) for half in pair] for pair in halves])).size:
+        raise FitError("there are too few transitions to split")
+    noise = (shifts[:, 0] - shifts[:, 1]) / 2 / np.sqrt(len(shifts))
+    errors = np.vstack(
+        [noise, 2 * shifts.mean(axis=(0, 1)), *([] if other is None else [1.25 * shift(other)])]
     )
-    shifts = np.array(
-        [
-            [problem.reward.weights(p) - problem.reward.weights(optimum.parameters) for p in pair]
-            for pair in shifts
-        ]
-    )
-    noise, bias = (shifts[:, 0] - shifts[:, 1]) / 2, shifts.mean(axis=(0, 1))
-    return noise.T @ noise / len(noise) + np.outer(bias, bias)
+    return errors.T @ errors

@@ -225,7 +225,10 @@ def _with_turns(network: Network, table: Table, movements: bool) -> Network:
 
 def _looks_geographic(points: Array, ends: Array) -> bool:
     """In range, not whole numbers, with short links, and not laid out from the origin."""
-    known, steps = points[~np.isnan(points).any(axis=1)], np.hypot(*(points[ends[1]] - points[ends[0]]).T)
+    known, steps = (
+        points[~np.isnan(points).any(axis=1)],
+        np.hypot(*((points[ends[1]] - points[ends[0]] + 180) % 360 - 180).T),
+    )
     if np.isnan(steps).all() or (np.abs(known) > [180, 90]).any() or (known == known.round()).all():
         return False
     return bool(np.nanmedian(steps) < 0.5 and np.hypot(*np.abs(known).min(axis=0)) > 1)

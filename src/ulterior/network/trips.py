@@ -15,8 +15,8 @@ from ..interfaces import Contest, Likelihood, Starts
 from ..kernels import lattice, tallies
 from ..kernels.jit import Array, in_parallel, pointers, ranges
 from ..kernels.paths import Pairs, Paths
-from .formats import standard_names
 from .contest import RouteContest
+from .formats import standard_names
 from .likelihood import TripLikelihood
 from .network import Network, Routing
 

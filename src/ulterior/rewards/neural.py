@@ -14,6 +14,7 @@ with needs_extra("neural", "A neural reward"):
     import equinox as eqx
     import jax
     import jax.numpy as jnp
+    import optax  # noqa: F401 (training needs it, and its absence should show now)
     from jax.flatten_util import ravel_pytree
 
 WIDTH = 64
@@ -58,6 +59,10 @@ class NeuralFamily:
         first, unravel = ravel_pytree([*hidden, (0 * matrix, 0 * bias)])
         self._first, self._unravel = np.asarray(first), jax.jit(unravel)
         self.start = np.append(start, np.zeros(len(first)))
+
+    def size(self, parameters: Array) -> Array:
+        """The network's own weights, in the parameters' places: the gradient of half their squared norm."""
+        return np.append(0 * parameters[: -len(self._first)], self._first + parameters[-len(self._first) :])
 
     def _layers(self, parameters: Array) -> Any:
         return self._unravel((self._first + parameters[-len(self._first) :]).astype(self._first.dtype))

@@ -151,7 +151,7 @@ class Learner:
 
     @property
     def diverged(self) -> bool:
-        return not self.claimed < (10 if self.frozen is None else 1e6)
+        return not self.claimed < (2 if self.frozen is None else 1e6)
 
     def agent(self) -> Agent:
         return Agent(

@@ -25,7 +25,7 @@ def make(env: Any, arguments: Mapping[str, float] | None = None) -> Any:
             )  # type: ignore[arg-type]
         except (gym.error.Error, ImportError, TypeError) as error:
             raise InputError(f"The environment {env!r} cannot be made: {error}") from None
-    env = env() if callable(env) and not hasattr(env, "observation_space") or isinstance(env, type) else env
+    env = env() if (callable(env) and not hasattr(env, "observation_space")) or isinstance(env, type) else env
     if not isinstance(env, gym.Env | gym.vector.VectorEnv):
         raise InputError(f"`env` must be a Gymnasium id, environment or factory, not a {type(env).__name__}.")
     return env

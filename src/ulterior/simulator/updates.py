@@ -121,7 +121,7 @@ def _reward_step(settings: Settings, alive: Any, state: State, batch: Any) -> St
 def update(
     settings: Settings, state: State, learner_batches: Any, reward_batches: Any, absorbing: Any, alive: Any
 ) -> tuple[State, Any]:
-    """A chunk of updates. Also the largest mean reward a step that a network claimed: about 1 when all is well."""
+    """A chunk of updates. Also the largest mean reward a step that a network claimed: at most 1 when all is well."""
 
     def round_(state: State, batches: Any) -> tuple[State, Any]:
         state = state if batches[1] is None else _reward_step(settings, alive, state, batches[1])

@@ -100,13 +100,19 @@ def _pool(counts: sp.csr_array, group: Array, size: int) -> sp.csr_array:
     return sp.csr_array((np.ones(len(group)), (group, np.arange(len(group)))), (size, len(group))) @ counts
 
 
-def _held_out_score(counts: sp.csr_array, group: Array, pooled: sp.csr_array) -> float:
-    """How well each tried pair's outcomes are predicted by the rest of its group."""
-    seen, tries = counts.tocoo(), counts.sum(axis=1)
-    others = pooled[group[seen.row], seen.col] - seen.data
-    rest = (pooled.sum(axis=1)[group] - tries)[seen.row]
-    smoothed = 0.99 * np.maximum(others, 0) / np.maximum(rest, 1e-9) + 0.01 / counts.shape[1]
-    return float(seen.data / tries[seen.row] @ np.log(np.minimum(smoothed, 1)))
+def _shares(matrix: sp.csr_array) -> sp.csr_array:
+    """Rows that sum to 1, or are empty."""
+    return sp.csr_array(
+        (matrix.data / np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr)), matrix.indices, matrix.indptr),
+        matrix.shape,
+    )
+
+
+def _left_out(rows: sp.csr_array, group: Array, pooled: sp.csr_array) -> Array:
+    """For each outcome of each tried pair, its share in the rest of the pair's group."""
+    seen = rows.tocoo()
+    rest = (pooled.sum(axis=1)[group] - rows.sum(axis=1))[seen.row]
+    return np.clip((pooled[group[seen.row], seen.col] - seen.data) / np.maximum(rest, 1e-9), 0, 1)
 
 
 def _from_actions(
@@ -151,11 +157,22 @@ def from_counts(
 ) -> tuple[Dynamics, str]:
     """Observed shares for the tried pairs, and pooled ones for the rest; also which pooling that was."""
     size, count = counts.shape[1], int(action_of.max()) + 1
-    by_state, by_action = _pool(counts, owner, size), _pool(counts, action_of, count)
-    untried = np.flatnonzero(np.diff(counts.indptr) == 0)
+    shares, untried = _shares(counts), np.flatnonzero(np.diff(counts.indptr) == 0)
+    onward, by_action = _pool(shares, owner, size), _pool(counts, action_of, count)
+    # Where moves can be undone, the states that lead here are likely outcomes too. Without them a
+    # deterministic grid would seem better pooled by action, which lets an untried pair jump anywhere.
+    back = _shares(onward.T.tocsr())
+    by_state = 0.7 * _shares(onward) + 0.3 * back
     if pooling is None:
-        better = _held_out_score(counts, owner, by_state) > _held_out_score(counts, action_of, by_action)
-        pooling = "state" if better else "action"
+        seen = shares.tocoo()
+        near = 0.7 * _left_out(shares, owner, onward) + 0.3 * back[owner[seen.row], seen.col] * (
+            owner[seen.row] != seen.col
+        )
+        scores = [
+            seen.data @ np.log(0.99 * own + 0.01 / size)
+            for own in (near, _left_out(counts, action_of, by_action))
+        ]
+        pooling = "state" if scores[0] > scores[1] else "action"
     # Each untried pair takes the first pool with anything in it: the chosen, the other, then everything.
     pools = sp.vstack([by_state, by_action, sp.csr_array(counts.sum(axis=0)[None])], format="csr")
     preferred = [owner[untried], size + action_of[untried]][:: 1 if pooling == "state" else -1]
@@ -166,17 +183,33 @@ def from_counts(
     matrix = sp.block_array(
         [[counts, links], [pools[used], sp.csr_array((len(used), len(used)))]], format="csr"
     )
-    matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
     first = np.concatenate([pointers(owner, size), len(owner) + 1 + np.arange(len(used))])
-    return Dynamics.of(first, matrix, len(used)), pooling
+    return Dynamics.of(first, _shares(matrix), len(used)), pooling
+
+
+def _counted(demos: Demos, weights: Array) -> sp.csr_array:
+    """Pairs × states, for a weight on each decision."""
+    assert demos.pair is not None
+    used = (demos.following >= 0) & (weights > 0)
+    return sp.csr_array(
+        (1.0 * weights[used], (demos.pair[used], demos.following[used])),
+        (demos.world.moves, len(demos.world.states)),
+    )
+
+
+def _under(demos: Demos, counts: sp.csr_array) -> Demos:
+    world = demos.world
+    return replace(
+        demos,
+        world=replace(
+            world, dynamics=from_counts(counts, world.state_of, world.action_of, world.estimated)[0]
+        ),
+    )
 
 
 def halves(demos: Demos, count: int, seed: int) -> Iterator[tuple[Demos, Demos]]:
     """The same choices, under dynamics estimated from each of two random halves of the transitions."""
-    world, rng, known = demos.world, np.random.default_rng(seed), demos.following >= 0
-    assert demos.pair is not None
-    weights = np.repeat(demos.weights, demos.decisions)[known]
-    places, shape = (demos.pair[known], demos.following[known]), (world.moves, len(world.states))
+    rng, weights = np.random.default_rng(seed), np.repeat(demos.weights, demos.decisions)
     whole = (weights == weights.round()).all()  # Then weight 2 is two episodes, which may part.
     for _ in range(count):
         half = (
@@ -184,13 +217,20 @@ def halves(demos: Demos, count: int, seed: int) -> Iterator[tuple[Demos, Demos]]
             if whole
             else weights * rng.integers(2, size=len(weights))
         )
-        parts = [
-            sp.csr_array((1.0 * own[own > 0], (places[0][own > 0], places[1][own > 0])), shape)
-            for own in (half, weights - half)
-        ]
-        if all(part.nnz for part in parts):
-            dynamics = (
-                from_counts(part, world.state_of, world.action_of, world.estimated)[0] for part in parts
-            )
-            first, second = (replace(demos, world=replace(world, dynamics=own)) for own in dynamics)
-            yield first, second
+        first, second = _counted(demos, half), _counted(demos, weights - half)
+        if first.nnz and second.nnz:
+            yield _under(demos, first), _under(demos, second)
+
+
+def staying(demos: Demos) -> Demos | None:
+    """The same choices, if the pairs never tried stayed in place; None unless they were only guessed at by state."""
+    world, counts = demos.world, _counted(demos, np.repeat(demos.weights, demos.decisions))
+    untried = np.flatnonzero(np.diff(counts.indptr) == 0)
+    if world.gamma == 1 and world.horizon is None:  # A state with nothing tried would never be left.
+        untried = untried[np.bincount(world.state_of, counts.sum(axis=1))[world.state_of[untried]] > 0]
+    if world.estimated != "state" or not len(untried):
+        return None
+    return _under(
+        demos,
+        counts + sp.csr_array((np.ones(len(untried)), (untried, world.state_of[untried])), counts.shape),
+    )

@@ -157,11 +157,14 @@ class Plan:
         )
 
     def agreement(self, steps: Array, pairs: Array) -> Array:
-        """For each decision, the chance that one of the best actions, drawn at random, is the one taken."""
+        """For each decision, whether it took a best action. Where all are equally good, that is left to chance."""
         q, owner = np.atleast_2d(self.action_values), self.world.state_of
         values = np.atleast_2d(self.values)[: len(q), owner]
         best = q >= values - 1e-7 * np.abs(q).max()
-        shares = np.array([layer / np.bincount(owner, layer)[owner] for layer in best])
+        choices = self.world.dynamics.choices[owner]
+        shares = np.array(
+            [layer / np.where(np.bincount(owner, layer)[owner] == choices, choices, 1) for layer in best]
+        )
         return shares[np.minimum(steps, len(q) - 1), pairs]
 
 

@@ -1,0 +1,195 @@
+import gymnasium
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from reference import chain, episodes, values
+
+import ulterior
+from ulterior import InputError, fit
+
+
+def test_a_file_a_frame_and_lists_give_one_fit(grid, tmp_path):
+    world, _, table = grid
+    table = table.filter(pl.col("episode") < 3)[["episode", "state", "action"]]
+    table.write_csv(tmp_path / "demos.csv")
+    table.write_parquet(tmp_path / "demos.parquet")
+    own = episodes(table)
+    sources = [
+        tmp_path / "demos.csv", tmp_path / "demos.parquet", table.to_pandas(), table.to_pandas().set_index("episode"), table.lazy(),
+        [(np.array(e["state"]), np.array(e["action"])) for e in own], [list(zip(e["state"], e["action"], strict=True)) for e in own],
+        [{"state": e["state"], "action": e["action"]} for e in own],
+    ]  # fmt: skip
+    base = fit(table, world)
+    assert not base.read(table).ended.any() and base.record.decisions == 45
+    assert all(fit(source, world).weights == base.weights for source in sources)
+
+
+def test_a_missing_final_state_is_not_borrowed(grid):
+    world = grid[0]
+    demos = fit(grid[2], world).read([([0, 1, 2], ["east", "east"]), ([7], ["north"]), ([30, 31], ["east"])])
+    assert demos.following.tolist() == [1, 2, -1, 31]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"state": [0, 1, 35]},
+            "row 2: episode 'a', step 1: .* state '1', action 'east' cannot lead to state '35'",
+        ),
+        ({"state": [0, 1, 99]}, "episode 'a', step 2: state '99' is not in the transitions"),
+        ({"action": ["east", "up", "east"]}, "step 1: action 'up' is not available in state '1'"),
+        ({"action": ["east", None, "east"]}, "step 1: the action is empty"),
+        ({"state": [0, None, 2]}, "row 2: 'state' is empty"),
+        ({"next_state": [1, 7, 3]}, "step 1: its next state is not"),
+        ({"step": [0, 1, 1]}, "listed twice"),
+        ({"weight": [1, 2, 2]}, "'weight' changes"),
+        ({"weight": [-1, -1, -1]}, "negative"),
+        ({"terminated": [1, 0, 0]}, "yet the episode goes on"),
+        ({"terminated": [0, 0, 1]}, "no terminal state"),
+        ({"state": [0.13, 1.7, 2.9]}, "--bin"),
+    ],
+)
+def test_a_bad_row_is_named(grid, change, message):
+    with pytest.raises(InputError, match=message):
+        fit({"episode": ["a"] * 3, "state": [0, 1, 2], "action": ["east"] * 3} | change, grid[0])
+
+
+def test_measurements_are_refused_not_cast():
+    readings = np.random.default_rng(0).normal(size=(20, 2))
+    for demos in (
+        {"episode": [0] * 20, "state": readings[:, 0], "action": [0, 1] * 10},
+        {"episode": [0] * 20, "obs_0": readings[:, 0]},
+        [(readings, [0, 1] * 10)],
+    ):
+        with pytest.raises(InputError, match=r"--bin.*--env"):
+            fit(demos, discount=0.9)
+
+
+def test_estimated_dynamics_are_the_observed_shares_and_back_off():
+    demos = [(["a", "b", "a", "a", "b", "c"], ["go", "back", "go", "go", "go"])]
+    result = fit(demos, discount=0.5, use="action")
+    assert "3 were never tried" in result.warnings[-1]
+    table = result.world.transition_table()
+    assert dict(table.filter(state="a", action="go")[["next_state", "probability"]].rows()) == pytest.approx(
+        {"a": 1 / 3, "b": 2 / 3}
+    )
+    assert_allclose(table.group_by("state", "action").agg(pl.sum("probability"))["probability"], [1] * 6)
+
+
+def test_pooling_follows_the_world():
+    """On a grid an outcome is near its state; a machine's reset goes to one place from anywhere."""
+    world = ulterior.worlds.gridworld(12, features=1, discount=0.9)
+    table = ulterior.plan(world, {"f0": 1}).simulate(100, steps=20, seed=0)
+    assert fit(table, features=world.feature_table(), discount=0.9).world.estimated == "state"
+    machine = chain(
+        [(s, "run", min(s + 1, 29)) for s in range(30)] + [(s, "reset", 0) for s in range(30)], discount=0.9
+    )
+    table = ulterior.plan(machine, np.tile([0.0, -2], 30)).simulate(20, steps=20, seed=0)
+    result = fit(table, discount=0.9, use="action")
+    assert result.world.estimated == "action"
+    assert result.world.dynamics.pools <= 2
+
+
+def test_a_deterministic_grid_is_not_pooled_by_action():
+    world, truth = ulterior.worlds.gridworld(16, features=2, slip=0, discount=0.9), {"f0": 0.8, "f1": -0.5}
+    result = fit(
+        ulterior.plan(world, truth).simulate(500, steps=20, seed=0),
+        features=world.feature_table(),
+        discount=0.9,
+    )
+    assert result.world.estimated == "state" and result.weights == pytest.approx(truth, rel=0.25)
+
+
+def test_a_list_of_places_is_enough():
+    walks = [["nest", "pond", "field", "pond", "nest"], ["nest", "field", "pond", "field", "tree"]] * 5
+    result = fit(walks, discount=0.9, penalty=1e-3)
+    policy = {(state, action): p for state, action, p in result.policy().rows()}
+    assert policy["pond", "field"] == pytest.approx(2 / 3, abs=0.01) and policy["tree", "tree"] == 1
+    assert result.score(result.simulate(5, seed=0)).decisions == 20
+    with pytest.raises(InputError, match="from 'nest' to 'tree' was never seen"):
+        result.score([["nest", "tree"]])
+    assert (
+        fit([["a", "b", "a", "goal"], ["a", "goal"], ["b", "goal"]], penalty=1).world.dynamics.terminal.sum()
+        == 1
+    )
+
+
+@pytest.mark.parametrize("form", ["next_state", "final row", "flag only"])
+def test_endings_in_estimated_worlds(form):
+    world = ulterior.worlds.gridworld(3, features=0, goal=(2, 2))
+    table = ulterior.plan(world, np.full(9, -2.0)).simulate(400, seed=0)
+    final = table.filter("terminated").select(
+        "episode", pl.col("step") + 1, state="next_state", terminated="terminated"
+    )
+    if form != "next_state":
+        table = pl.concat([table.drop("next_state"), final][: 1 + (form == "final row")], how="diagonal")
+    result = fit(table, use="step_constant")
+    assert result.weights["step_constant"] == pytest.approx(-2, abs=0.25)
+    assert result.score(result.simulate(5, seed=0)).episodes == 5
+
+
+def test_episodes_from_a_toy_text_environment_fit():
+    env = gymnasium.make("FrozenLake-v1")
+    world, rng, rows = ulterior.World.from_gymnasium(env, discount=0.9), np.random.default_rng(0), []
+    for episode in range(100):
+        state, ended = env.reset(seed=episode)[0], False
+        while not ended:
+            following, _, ended, _, _ = env.step(action := int(rng.integers(4)))
+            rows.append({"episode": episode, "state": state, "action": action, "terminated": ended})
+            state = following
+    result = fit(pl.DataFrame(rows), world, use="step_constant")
+    assert result.converged and result.read(pl.DataFrame(rows)).ended.all()
+
+
+def test_bins_make_states_features_and_a_map(tmp_path):
+    world, rng = ulterior.worlds.gridworld(5, features=0, slip=0, discount=0.9), np.random.default_rng(0)
+    moves = chain(
+        world.transition_table().select("state", action="next_state", after="next_state").unique().rows(),
+        discount=0.9,
+    )
+    table = ulterior.plan(moves, world.coordinates @ [0.1, -0.05]).simulate(600, steps=10, seed=0)
+    jitter = rng.random((2, len(table)))
+    track = table.select(
+        animal="episode",
+        east=(pl.col("state") % 5 + jitter[0]) * 0.1,
+        north=(pl.col("state") // 5 + jitter[1]) * 0.1,
+    )
+    result = fit(track, bins={"east": 0.1, "north": 0.1}, columns={"episode": "animal"}, discount=0.9)
+    assert np.abs((values(result.weights) - [1, -0.5]) / values(result.std_errors)).max() < 3
+    assert result.world.states[0] == "0.05|0.05" and result.world.places[-1].tolist() == [0.45, 0.45]
+    result.save(tmp_path / "model")
+    loaded = ulterior.load(tmp_path / "model")
+    assert loaded.score(track).log_likelihood == pytest.approx(result.log_likelihood)
+    assert loaded.score(loaded.simulate(3, seed=0)).episodes == 3
+
+
+def test_several_columns_form_one_state(grid):
+    world, _, table = grid
+    split = {"row": pl.col("state") // 6, "col": pl.col("state") % 6}
+    features = world.feature_table().with_columns(**split).drop("state")
+    parts = fit(
+        table.with_columns(**split).drop("state", "next_state"),
+        features=features,
+        columns={"state": "row,col"},
+        discount=0.9,
+    )
+    whole = fit(table.drop("next_state"), features=world.feature_table(), discount=0.9)
+    assert_allclose(values(parts.weights), values(whole.weights), rtol=1e-6)
+
+
+def test_categories_and_missing_values(grid):
+    world, _, table = grid
+    features = pl.DataFrame(
+        {"state": range(36), "soil": ["mud", "sand", "sand", "rock"] * 9, "depth": [None, *range(35)]}
+    )
+    result = fit(table, world, features=features, use="soil")
+    assert list(result.weights) == ["soil=mud", "soil=rock"]
+    assert result.predict({"soil": ["sand", "rock"]}).tolist() == [0, result.weights["soil=rock"]]
+    with pytest.raises(InputError, match="row 1: 'depth' is missing for state '0'"):
+        fit(table, world, features=features)
+    with pytest.raises(InputError, match="no row for state '35'"):
+        fit(table, world, features=features[:35], use="soil")
+    with pytest.raises(InputError, match="row 2: 'size' is '2x', which is not a number"):
+        fit(table, world, features=features.with_columns(size=pl.Series(["1", "2x", *"3" * 34])), use="size")
