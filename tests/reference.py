@@ -40,9 +40,7 @@ def iterate(P, r, discount, steps, rule="soft"):
     available, V, layers = P.any(axis=2), np.zeros(len(P)), []
     for _ in range(steps):
         with np.errstate(divide="ignore"):
-            Q = np.where(
-                available, r + (np.log(P @ np.exp(V)) if rule == "optimistic" else discount * P @ V), -np.inf
-            )
+            Q = np.where(available, r + (np.log(P @ np.exp(V)) if rule == "optimistic" else discount * P @ V), -np.inf)
         V = np.where(available.any(axis=1), Q.max(axis=1) if rule == "hard" else logsumexp(Q, axis=1), 0)
         layers.append((Q, V))
     return layers[::-1]
@@ -54,10 +52,7 @@ def episodes(table):
 
 def slope(function, point, step=1e-5):
     return np.array(
-        [
-            (function(point + step * axis) - function(point - step * axis)) / (2 * step)
-            for axis in np.eye(len(point))
-        ]
+        [(function(point + step * axis) - function(point - step * axis)) / (2 * step) for axis in np.eye(len(point))]
     )
 
 

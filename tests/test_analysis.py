@@ -15,10 +15,7 @@ from ulterior.methods.resampling import redrawn
 def covered(results, truth):
     tables = [result.intervals() for result in results]
     return np.mean(
-        [
-            (table["low"].to_numpy() <= values(truth)) & (values(truth) <= table["high"].to_numpy())
-            for table in tables
-        ]
+        [(table["low"].to_numpy() <= values(truth)) & (values(truth) <= table["high"].to_numpy()) for table in tables]
     )
 
 
@@ -26,17 +23,13 @@ def test_intervals_cover_the_truth(grid, town):
     world, truth, _ = grid
     expert = plan(world, truth)
     assert (
-        0.91
-        <= covered([fit(expert.simulate(100, steps=10, seed=seed), world) for seed in range(150)], truth)
-        <= 0.98
+        0.91 <= covered([fit(expert.simulate(100, steps=10, seed=seed), world) for seed in range(150)], truth) <= 0.98
     )
     network, truth, _ = town
     routes = Routes(network, truth, by="link")
     assert (
         0.91
-        <= covered(
-            [fit(routes.simulate(300, seed=seed), network, use=list(truth)) for seed in range(80)], truth
-        )
+        <= covered([fit(routes.simulate(300, seed=seed), network, use=list(truth)) for seed in range(80)], truth)
         <= 0.98
     )
 
@@ -46,10 +39,7 @@ def test_intervals_allow_for_estimated_dynamics():
     expert, features = plan(world, truth), world.feature_table()
     assert (
         covered(
-            [
-                fit(expert.simulate(500, steps=20, seed=seed), features=features, discount=0.9)
-                for seed in range(30)
-            ],
+            [fit(expert.simulate(500, steps=20, seed=seed), features=features, discount=0.9) for seed in range(30)],
             truth,
         )
         >= 0.9
@@ -105,9 +95,7 @@ def test_the_discount_is_estimated_or_said_to_be_unknown():
     result = fit(demos, world, discount="estimate")
     estimate, low, high = result.estimate.discount
     assert low < 0.7 < high < low + 0.3 and result.world.discount == estimate
-    assert fit(demos, world, discount=low).log_likelihood == pytest.approx(
-        result.log_likelihood - 1.9207, abs=0.01
-    )
+    assert fit(demos, world, discount=low).log_likelihood == pytest.approx(result.log_likelihood - 1.9207, abs=0.01)
     assert "cannot tell" in fit(demos[:30], world, discount="estimate").warnings[0]
 
 
@@ -145,19 +133,13 @@ def test_comparison_picks_the_valid_test(town):
         rows["full"]["bic"] == pytest.approx(4 * np.log(600) - 2 * models["full"].log_likelihood)
         and rows["free"]["aic"] is None
     )
-    assert (
-        rows["full"]["held_out"]
-        == models["full"].score(held).log_likelihood
-        > rows["behaviour cloning"]["held_out"]
-    )
+    assert rows["full"]["held_out"] == models["full"].score(held).log_likelihood > rows["behaviour cloning"]["held_out"]
     assert "different data" in compare([models["full"], fit(held, network, use=list(truth))]).warnings[0]
 
 
 def test_behaviour_cloning_is_the_smoothed_action_shares(grid):
     world, _, demos = grid
-    counts = (
-        np.bincount(pairs := fit(demos, world).read(demos).pair, minlength=world.moves).reshape(-1, 4) + 0.5
-    )
+    counts = np.bincount(pairs := fit(demos, world).read(demos).pair, minlength=world.moves).reshape(-1, 4) + 0.5
     expected = np.log(counts / counts.sum(axis=1, keepdims=True)).ravel()[pairs].sum()
     assert compare([fit(demos, world)], demos).models["held_out"][1] == pytest.approx(expected)
 
@@ -173,9 +155,7 @@ def test_the_distance_ignores_shaping_and_scale(grid, town):
     height = rng.normal(size=len(network.nodes))
     assert (
         reward_distance(
-            network,
-            -network.lengths,
-            -2 * network.lengths + height[network.ends[1]] - height[network.ends[0]],
+            network, -network.lengths, -2 * network.lengths + height[network.ends[1]] - height[network.ends[0]]
         )
         < 1e-8
     )
@@ -183,10 +163,7 @@ def test_the_distance_ignores_shaping_and_scale(grid, town):
 
 def test_a_tabular_what_if_equals_planning_from_scratch(grid):
     world, _, demos = grid
-    result, windy = (
-        fit(demos, world),
-        ulterior.worlds.gridworld(6, slip=0.6, features=3, discount=0.9, seed=5),
-    )
+    result, windy = (fit(demos, world), ulterior.worlds.gridworld(6, slip=0.6, features=3, discount=0.9, seed=5))
     changed = World.from_tables(
         windy.transition_table().filter((pl.col("action") != "west") | (pl.col("state") > 9)),
         windy.feature_table(),
@@ -202,10 +179,7 @@ def test_a_tabular_what_if_equals_planning_from_scratch(grid):
     assert_allclose(table["probability_after"], after.policy, atol=1e-9)
     assert answer.value_change.estimate == pytest.approx(after.values[3] - before.values[3])
     # The value's slope in the weights is the feature totals.
-    totals = (
-        after.visits(3) @ changed.feature_table()[:, 2:].to_numpy()
-        - before.visits(3) @ result.features.values.T
-    )
+    totals = after.visits(3) @ changed.feature_table()[:, 2:].to_numpy() - before.visits(3) @ result.features.values.T
     _, covariance, quantile, *_ = result.uncertainty()
     assert answer.value_change.high - answer.value_change.estimate == pytest.approx(
         quantile * np.sqrt(totals @ covariance @ totals), rel=1e-3
@@ -230,9 +204,7 @@ def test_a_closed_link_and_a_toll_equal_the_rebuilt_network(town, reward):
     assert short.table["after"][shut] == 0 < short.table["before"][shut] and short.value_change.estimate < 0
     if reward == "linear":
         assert_allclose(
-            np.delete(short.table["after"], shut),
-            Routes(rebuilt, result.weights).flows(demand)["flow"],
-            atol=1e-10,
+            np.delete(short.table["after"], shut), Routes(rebuilt, result.weights).flows(demand)["flow"], atol=1e-10
         )
         assert short.value_change.low < short.value_change.estimate < short.value_change.high
     with pytest.raises(InputError, match="No route"):

@@ -61,8 +61,7 @@ def test_fit_score_simulate_and_show(run, inputs):
     assert fitted["weights"].keys() == fitted["std_errors"].keys() == fitted["robust_std_errors"].keys()
     score = json.loads(run("score", "model", inputs[0], "--json")[1])
     assert (
-        score["log_likelihood"] == pytest.approx(fitted["log_likelihood"])
-        and score["decisions"] == fitted["decisions"]
+        score["log_likelihood"] == pytest.approx(fitted["log_likelihood"]) and score["decisions"] == fitted["decisions"]
     )
     for name in ("more.csv", "more.parquet"):
         assert run("simulate", "model", "--episodes", 12, "--out", name, "--seed", 1)[0] == 0
@@ -88,21 +87,16 @@ def test_network_predictions(run):
     best = [row["link"] for row in json.loads(run("route", "model", 3, 90, "--json")[1])["rows"]]
     chance = json.loads(run("probability", "model", ",".join(map(str, best)), "--json")[1])["probability"]
     run("route", "model", 3, 90, "--samples", 3000, "--seed", 0, "--out", "routes.csv")
-    assert pl.read_csv("routes.csv").group_by("trip").agg("link")["link"].to_list().count(
-        best
-    ) / 3000 == pytest.approx(chance, abs=0.03)
+    assert pl.read_csv("routes.csv").group_by("trip").agg("link")["link"].to_list().count(best) / 3000 == pytest.approx(
+        chance, abs=0.03
+    )
     Path("demand.csv").write_text("From;To;Cars\n0;48;100\n")
     names = ["--column", "origin=From", "--column", "destination=To", "--column", "demand=Cars"]
     for out in ("flows.csv", "flows.geojson", "flows.png"):
         assert run("flows", "model", "--demand", "demand.csv", "--by", "node", *names, "--out", out)[0] == 0
     assert pl.read_csv("flows.csv")["flow"].max() > 50
     assert (
-        len(
-            json.loads(run("destination", "model", ",".join(map(str, best[:3])), "--top", 4, "--json")[1])[
-                "rows"
-            ]
-        )
-        == 4
+        len(json.loads(run("destination", "model", ",".join(map(str, best[:3])), "--top", 4, "--json")[1])["rows"]) == 4
     )
     assert (
         run("show", "model", "--out", "map.png")[0]
@@ -111,9 +105,7 @@ def test_network_predictions(run):
     )
     Path("demand.csv").write_text("origin,destination\n3,90\n")
     answer = json.loads(
-        run(
-            "what-if", "model", "--close", best[2], "--demand", "demand.csv", "--json", "--out", "change.png"
-        )[1]
+        run("what-if", "model", "--close", best[2], "--demand", "demand.csv", "--json", "--out", "change.png")[1]
     )
     assert answer["value_change"]["estimate"] < 0 == answer["table"][best[2]]["after"]
 
@@ -121,13 +113,11 @@ def test_network_predictions(run):
 def test_a_tabular_what_if(run):
     run("fit", *TABULAR, "--out", "model")
     pl.read_csv("features.csv").with_columns(pl.col("f0") + 1).write_csv("better.csv")
-    change = json.loads(run("what-if", "model", "--features", "better.csv", "--json")[1])["value_change"][
-        "estimate"
-    ]
+    change = json.loads(run("what-if", "model", "--features", "better.csv", "--json")[1])["value_change"]["estimate"]
     assert change == pytest.approx(10 * ulterior.load("model").weights["f0"])
-    assert json.loads(run("what-if", "model", "--transitions", "transitions.csv", "--json")[1])[
-        "value_change"
-    ]["estimate"] == pytest.approx(0, abs=1e-9)
+    assert json.loads(run("what-if", "model", "--transitions", "transitions.csv", "--json")[1])["value_change"][
+        "estimate"
+    ] == pytest.approx(0, abs=1e-9)
 
 
 def test_exit_status_one_means_no_trustworthy_fit(run):
@@ -152,15 +142,7 @@ def test_exit_status_one_means_no_trustworthy_fit(run):
         (["trips.csv"], "--links"),
         *(
             ([*TABULAR, flag, "2"], f"{flag} has no effect")
-            for flag in (
-                "--seed",
-                "--steps",
-                "--penalty",
-                "--slack-cost",
-                "--history",
-                "--tolerance",
-                "--start",
-            )
+            for flag in ("--seed", "--steps", "--penalty", "--slack-cost", "--history", "--tolerance", "--start")
         ),
         ([*NETWORK, "--discount", "0.9"], "--discount has no effect"),
         ([*TABULAR, "--method", "max-margin", "--ridge", "1"], "--ridge has no effect"),
@@ -201,9 +183,7 @@ def test_ctrl_c_ends_a_fit_with_no_traceback(tmp_path):
 
 def limited(kind, size, arguments, folder):
     code = f"import resource, ulterior.cli; resource.setrlimit({kind}, ({size}, {size})); ulterior.cli.main()"
-    return subprocess.run(
-        [sys.executable, "-c", code, *arguments], cwd=folder, capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, "-c", code, *arguments], cwd=folder, capture_output=True, text=True)
 
 
 def test_a_full_disk_leaves_the_old_model(run, tmp_path):
@@ -224,15 +204,13 @@ def test_a_huge_category_is_refused():
     world = ulterior.worlds.gridworld(40, features=0, discount=0.5)
     with pytest.raises(ulterior.InputError, match="1,599 of them from column 'name'"):
         ulterior.fit(
-            [([0], ["east"])],
-            world,
-            features={"state": range(1600), "name": [f"cell {i}" for i in range(1600)]},
+            [([0], ["east"])], world, features={"state": range(1600), "name": [f"cell {i}" for i in range(1600)]}
         )
 
 
 def test_it_runs_with_no_writable_cache():
-    code = "import numba.core.caching as c; c.CacheImpl._locator_classes = []; from ulterior.data.labels import encode; import polars; print(encode(polars.Series([7, 3])).codes)"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-        == "[1 0]\n"
+    code = (
+        "import numba.core.caching as c; c.CacheImpl._locator_classes = []; from ulterior.data.labels "
+        "import encode; import polars; print(encode(polars.Series([7, 3])).codes)"
     )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[1 0]\n"

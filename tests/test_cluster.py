@@ -30,9 +30,7 @@ def parts(town, tmp_path):
     """Three Parquet parts, of which only the last has gaps."""
     trips = town[2]
     inner = (pl.col("trip") == pl.col("trip").shift(1)) & (pl.col("trip") == pl.col("trip").shift(-1))
-    trips = trips.filter(
-        ~(inner & (pl.col("trip") >= 400) & (pl.int_range(pl.len()) % 9 == 0)).fill_null(False)
-    )
+    trips = trips.filter(~(inner & (pl.col("trip") >= 400) & (pl.int_range(pl.len()) % 9 == 0)).fill_null(False))
     (folder := tmp_path / "trips").mkdir()
     for part in range(3):
         trips.filter(pl.col("trip") // 200 == part).write_parquet(folder / f"{part}.parquet")
@@ -52,12 +50,8 @@ def assert_same(shared, local):
 def test_a_sharded_fit_equals_the_local_one(client, town, parts):
     network, truth, trips = town
     for source in (trips, parts):
-        assert_same(
-            fit(source, network, use=list(truth), client=client), fit(source, network, use=list(truth))
-        )
-    shared, local = (
-        fit(trips, network, use=list(truth), reward="tabular", client=own) for own in (client, None)
-    )
+        assert_same(fit(source, network, use=list(truth), client=client), fit(source, network, use=list(truth)))
+    shared, local = (fit(trips, network, use=list(truth), reward="tabular", client=own) for own in (client, None))
     assert_allclose(shared.reward, local.reward, atol=1e-3)
 
 
@@ -71,8 +65,7 @@ def test_the_command_line_and_a_workers_error(client, town, parts, run):
     city_tables(7)[0].write_csv("links.csv")
     arguments = "fit", parts, "--links", "links.csv", "--use", "minutes,link_constant", "--json"
     shared, local = (
-        json.loads(run(*arguments, *more)[1])["weights"]
-        for more in (("--scheduler", client.scheduler.address), ())
+        json.loads(run(*arguments, *more)[1])["weights"] for more in (("--scheduler", client.scheduler.address), ())
     )
     assert shared == pytest.approx(local, abs=1e-9)
     for trip, link, message in (
@@ -93,7 +86,6 @@ def test_a_worker_may_end_halfway(client, town, parts):
             ended.append(victim)
 
     assert_same(
-        fit(parts, network, use=list(truth), client=client, progress=progress),
-        fit(parts, network, use=list(truth)),
+        fit(parts, network, use=list(truth), client=client, progress=progress), fit(parts, network, use=list(truth))
     )
     assert ended and victim not in client.run(os.getpid).values()

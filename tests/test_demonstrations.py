@@ -16,10 +16,15 @@ def test_a_file_a_frame_and_lists_give_one_fit(grid, tmp_path):
     table.write_parquet(tmp_path / "demos.parquet")
     own = episodes(table)
     sources = [
-        tmp_path / "demos.csv", tmp_path / "demos.parquet", table.to_pandas(), table.to_pandas().set_index("episode"), table.lazy(),
-        [(np.array(e["state"]), np.array(e["action"])) for e in own], [list(zip(e["state"], e["action"], strict=True)) for e in own],
+        tmp_path / "demos.csv",
+        tmp_path / "demos.parquet",
+        table.to_pandas(),
+        table.to_pandas().set_index("episode"),
+        table.lazy(),
+        [(np.array(e["state"]), np.array(e["action"])) for e in own],
+        [list(zip(e["state"], e["action"], strict=True)) for e in own],
         [{"state": e["state"], "action": e["action"]} for e in own],
-    ]  # fmt: skip
+    ]
     base = fit(table, world)
     assert not base.read(table).ended.any() and base.record.decisions == 45
     assert all(fit(source, world).weights == base.weights for source in sources)
@@ -34,10 +39,7 @@ def test_a_missing_final_state_is_not_borrowed(grid):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (
-            {"state": [0, 1, 35]},
-            "row 2: episode 'a', step 1: .* state '1', action 'east' cannot lead to state '35'",
-        ),
+        ({"state": [0, 1, 35]}, "row 2: episode 'a', step 1: .* state '1', action 'east' cannot lead to state '35'"),
         ({"state": [0, 1, 99]}, "episode 'a', step 2: state '99' is not in the transitions"),
         ({"action": ["east", "up", "east"]}, "step 1: action 'up' is not available in state '1'"),
         ({"action": ["east", None, "east"]}, "step 1: the action is empty"),
@@ -95,9 +97,7 @@ def test_pooling_follows_the_world():
 def test_a_deterministic_grid_is_not_pooled_by_action():
     world, truth = ulterior.worlds.gridworld(16, features=2, slip=0, discount=0.9), {"f0": 0.8, "f1": -0.5}
     result = fit(
-        ulterior.plan(world, truth).simulate(500, steps=20, seed=0),
-        features=world.feature_table(),
-        discount=0.9,
+        ulterior.plan(world, truth).simulate(500, steps=20, seed=0), features=world.feature_table(), discount=0.9
     )
     assert result.world.estimated == "state" and result.weights == pytest.approx(truth, rel=0.25)
 
@@ -110,10 +110,7 @@ def test_a_list_of_places_is_enough():
     assert result.score(result.simulate(5, seed=0)).decisions == 20
     with pytest.raises(InputError, match="from 'nest' to 'tree' was never seen"):
         result.score([["nest", "tree"]])
-    assert (
-        fit([["a", "b", "a", "goal"], ["a", "goal"], ["b", "goal"]], penalty=1).world.dynamics.terminal.sum()
-        == 1
-    )
+    assert fit([["a", "b", "a", "goal"], ["a", "goal"], ["b", "goal"]], penalty=1).world.dynamics.terminal.sum() == 1
 
 
 @pytest.mark.parametrize("form", ["next_state", "final row", "flag only"])
@@ -146,15 +143,12 @@ def test_episodes_from_a_toy_text_environment_fit():
 def test_bins_make_states_features_and_a_map(tmp_path):
     world, rng = ulterior.worlds.gridworld(5, features=0, slip=0, discount=0.9), np.random.default_rng(0)
     moves = chain(
-        world.transition_table().select("state", action="next_state", after="next_state").unique().rows(),
-        discount=0.9,
+        world.transition_table().select("state", action="next_state", after="next_state").unique().rows(), discount=0.9
     )
     table = ulterior.plan(moves, world.coordinates @ [0.1, -0.05]).simulate(600, steps=10, seed=0)
     jitter = rng.random((2, len(table)))
     track = table.select(
-        animal="episode",
-        east=(pl.col("state") % 5 + jitter[0]) * 0.1,
-        north=(pl.col("state") // 5 + jitter[1]) * 0.1,
+        animal="episode", east=(pl.col("state") % 5 + jitter[0]) * 0.1, north=(pl.col("state") // 5 + jitter[1]) * 0.1
     )
     result = fit(track, bins={"east": 0.1, "north": 0.1}, columns={"episode": "animal"}, discount=0.9)
     assert np.abs((values(result.weights) - [1, -0.5]) / values(result.std_errors)).max() < 3

@@ -44,17 +44,10 @@ def jobs(grid, town):
     turns = network.pairs.drop_nulls().with_columns(delay=pl.int_range(pl.len()) % 3 * 0.25)
     return [
         (
-            {
-                "demos": grid[2][:300],
-                "transitions": world.transition_table(),
-                "features": world.feature_table(),
-            },
+            {"demos": grid[2][:300], "transitions": world.transition_table(), "features": world.feature_table()},
             {"discount": 0.9, "use": "f0,f1"},
         ),
-        (
-            {"demos": trips[:900], "links": links, "turns": turns, "nodes": nodes},
-            {"use": [*truth, "delay", "road"]},
-        ),
+        ({"demos": trips[:900], "links": links, "turns": turns, "nodes": nodes}, {"use": [*truth, "delay", "road"]}),
     ]
 
 
@@ -102,9 +95,7 @@ def test_identifiers_stay_exact(tmp_path):
 def test_users_name_their_own_columns(grid):
     world, _, demos = grid
     theirs, columns = (
-        demos.rename({"episode": "Bus ID", "state": "mileage", "step": "month"}).with_columns(
-            state=pl.lit("WI")
-        ),
+        demos.rename({"episode": "Bus ID", "state": "mileage", "step": "month"}).with_columns(state=pl.lit("WI")),
         {"episode": "bus id", "state": "mileage", "step": "month"},
     )
     assert fit(theirs, world, columns=columns).weights == fit(demos, world).weights
@@ -169,11 +160,7 @@ def test_newer_packed_and_pickled_models_are_refused(saved, tmp_path):
         (lambda _, body: body + b" " * 10**6, zipfile.ZIP_DEFLATED, "unpacks to more"),
         (lambda name, body: pickled.getvalue() if name == "0.npy" else body, 0, "damaged"),
         (lambda _, body: body.replace(b'{"Fit"', b'{"os.system"'), 0, "damaged"),
-        (
-            lambda name, body: body[:-4] + b"\xff\xff\xff\x7f" if name == "2.npy" else body,
-            0,
-            "leads to no state",
-        ),
+        (lambda name, body: body[:-4] + b"\xff\xff\xff\x7f" if name == "2.npy" else body, 0, "leads to no state"),
     ]:
         with pytest.raises(InputError, match=message):
             ulterior.load(rewritten(saved, tmp_path / "model", change, compression))
@@ -193,9 +180,9 @@ def test_models_of_every_released_format_open_whole(path):
 
 def test_a_model_holds_only_the_columns_it_uses(grid, tmp_path):
     world, _, demos = grid
-    fit(
-        demos, world, features=world.feature_table().with_columns(owner=pl.lit("confidential")), use="f0"
-    ).save(tmp_path / "model")
+    fit(demos, world, features=world.feature_table().with_columns(owner=pl.lit("confidential")), use="f0").save(
+        tmp_path / "model"
+    )
     assert b"confidential" not in (tmp_path / "model").read_bytes()
 
 

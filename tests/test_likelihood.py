@@ -53,9 +53,7 @@ def test_likelihoods_equal_their_definitions(seed, model):
             rest = sum(p * Z(s, horizon - len(actions)) for s, p in enumerate(outcomes))
             value = total(r, states, actions) + np.log(rest / Z(states[0], horizon))
         expected += own["weight"][0] * value
-    assert_allclose(
-        LogLikelihood(table, world, method=method)(r[P.any(axis=2)])[0], expected, atol=1e-10, rtol=0
-    )
+    assert_allclose(LogLikelihood(table, world, method=method)(r[P.any(axis=2)])[0], expected, atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize("variant", ["plain", "hidden", "estimated", "history"])
@@ -70,14 +68,11 @@ def test_derivatives_equal_finite_differences(method, timing, variant):
         table = table.with_columns(terminated=(pl.col("next_state") == 4) & bool(timing.get("terminal")))
         given, tabular = (
             {"world": None},
-            tabular
-            | {"features": world.feature_table(), "discount": world.discount, "horizon": world.horizon},
+            tabular | {"features": world.feature_table(), "discount": world.discount, "horizon": world.horizon},
         )
     if variant == "history":
         more = {"history": 2, "use": [*world.default_columns(), "revisit"]}
-    job = prepare(
-        table, Tables(**given, tabular=tabular, network={}, reader=Reader()), Options(method=method, **more)
-    )
+    job = prepare(table, Tables(**given, tabular=tabular, network={}, reader=Reader()), Options(method=method, **more))
     assert job.world.dynamics.pools > 0 or variant != "estimated"
     likelihood, features = job.demos.likelihood(method), job.features
     objective, point = (
@@ -107,9 +102,7 @@ def test_derivatives_equal_finite_differences(method, timing, variant):
 def test_hidden_actions_are_summed_over():
     P, phi, world = random_world(2, discount=0.9)
     table, (Q, V) = ragged(P, 0).drop("action", "weight").drop_nulls(), iterate(P, phi[..., 0], 0.9, 300)[0]
-    expected = np.log(
-        np.einsum("sa,sat->st", np.exp(Q - V[:, None]), P)[table["state"], table["next_state"]]
-    ).sum()
+    expected = np.log(np.einsum("sa,sat->st", np.exp(Q - V[:, None]), P)[table["state"], table["next_state"]]).sum()
     assert_allclose(LogLikelihood(table, world)(as_reward(world, phi[..., 0]))[0], expected, atol=1e-10)
 
 
@@ -133,17 +126,13 @@ def test_maxent_recovers_its_own_samples_and_is_causal_without_luck():
     table = plan(sure, truth).simulate(100, steps=5, seed=0)
     causal, maxent = fit(table, sure), fit(table, sure, method="maxent")
     assert_allclose(
-        [maxent.log_likelihood, *values(maxent.weights)],
-        [causal.log_likelihood, *values(causal.weights)],
-        atol=1e-7,
+        [maxent.log_likelihood, *values(maxent.weights)], [causal.log_likelihood, *values(causal.weights)], atol=1e-7
     )
 
 
 @pytest.mark.parametrize("method", ["causal", "maxent"])
 def test_a_corridor_needs_neither_horizon_nor_discount(method):
-    world = chain(
-        [(s, name, max(s + step, 0)) for s in range(4) for name, step in (("left", -1), ("right", 1))]
-    )
+    world = chain([(s, name, max(s + step, 0)) for s in range(4) for name, step in (("left", -1), ("right", 1))])
     world = world.with_features({"state": range(5), "step": [1, 1, 1, 1, None], "mud": [0, 0, 1, 0, None]})
     truth = {"step": -1.0, "mud": -0.5}
     table = plan(world, truth).simulate(2000, start=0, seed=0)[["episode", "state", "action"]]
@@ -156,21 +145,14 @@ def test_labels_order_scale_and_duplication_change_nothing(grid):
     names = dict(enumerate(f"cell {i}" for i in rng.permutation(36)))
 
     def disguised(frame):
-        return frame.with_columns(pl.col("^.*state$").replace_strict(names)).sample(
-            fraction=1, shuffle=True, seed=0
-        )
+        return frame.with_columns(pl.col("^.*state$").replace_strict(names)).sample(fraction=1, shuffle=True, seed=0)
 
     features = world.feature_table().with_columns(pl.col("f0") * 1000, pl.col("f1") * 0.001 + 50)
     other = fit(
-        disguised(table),
-        transitions=disguised(world.transition_table()),
-        features=disguised(features),
-        discount=0.9,
+        disguised(table), transitions=disguised(world.transition_table()), features=disguised(features), discount=0.9
     )
     assert_allclose(values(other.weights) * [1000, 0.001, 1], values(base.weights), rtol=1e-7)
-    assert_allclose(
-        values(other.robust_std_errors) * [1000, 0.001, 1], values(base.robust_std_errors), rtol=1e-6
-    )
+    assert_allclose(values(other.robust_std_errors) * [1000, 0.001, 1], values(base.robust_std_errors), rtol=1e-6)
     assert set(other.policy()["state"]) == set(names.values())
     twice, heavy = (
         fit(pl.concat([table, table.with_columns(pl.col("episode") + 1000)]), world),
@@ -184,9 +166,7 @@ def test_labels_order_scale_and_duplication_change_nothing(grid):
 def test_an_unvisited_state_and_shuffled_features_keep_their_labels():
     P, phi, _ = random_world(0)
     world = World.from_arrays(P, phi[:, 0], discount=0.9)
-    table = (
-        plan(world, {"f0": 1}).simulate(300, steps=1, seed=0).filter(pl.col("state") != 1).drop("next_state")
-    )
+    table = plan(world, {"f0": 1}).simulate(300, steps=1, seed=0).filter(pl.col("state") != 1).drop("next_state")
     tens = (pl.col("^.*state$") + 1) * 10
     features = pl.DataFrame({"state": range(4), "f0": phi[:, 0, 0], "f1": phi[:, 0, 1]}).with_columns(tens)[
         [2, 0, 3, 1]
@@ -228,9 +208,7 @@ def test_what_the_data_cannot_determine_is_named(side):
     ]
     assert "'f1', 'twin', 'one', 'shaping', 'nothing'" in result.warnings[0]
     assert_allclose(
-        [result.weights["f0"], result.std_errors["f0"]],
-        [base.weights["f0"], base.std_errors["f0"]],
-        rtol=1e-5,
+        [result.weights["f0"], result.std_errors["f0"]], [base.weights["f0"], base.std_errors["f0"]], rtol=1e-5
     )
 
 

@@ -17,9 +17,7 @@ from ulterior.kernels.paths import Graph, Pairs, Paths
 
 
 def small(rows, **more):
-    return Network.from_tables(
-        pl.DataFrame(rows, ["link", "from_node", "to_node", "cost"], orient="row"), **more
-    )
+    return Network.from_tables(pl.DataFrame(rows, ["link", "from_node", "to_node", "cost"], orient="row"), **more)
 
 
 def dense(network, reward):
@@ -46,11 +44,7 @@ def test_path_sums_and_flows_equal_dense_inversion(seed, size, count, iterative,
     tail, head = np.sort(rng.integers(size, size=2 * size)), rng.integers(size, size=2 * size)
     weights, M = rng.uniform(0.1, 0.9, 2 * size) / np.bincount(tail)[tail], np.zeros((size, size))
     np.add.at(M, (tail, head), weights)
-    Z, potential, graph = (
-        np.linalg.inv(np.eye(size) - M),
-        rng.uniform(-shift, shift, size),
-        Graph(tail, head, size),
-    )
+    Z, potential, graph = (np.linalg.inv(np.eye(size) - M), rng.uniform(-shift, shift, size), Graph(tail, head, size))
     if iterative:
         vars(graph)["plan"] = None
     origins, destinations = np.argwhere(Z > 1e-5)[rng.integers((Z > 1e-5).sum(), size=count)].T
@@ -82,9 +76,7 @@ def test_diverging_sums_are_seen(iterative):
 def test_ordering_works_without_metis(monkeypatch, town):
     monkeypatch.setitem(__import__("sys").modules, "pymetis", None)
     routing = town[0].routing("link")
-    assert sorted(dissection.dissect(routing.tail, routing.head, routing.size).position) == list(
-        range(routing.size)
-    )
+    assert sorted(dissection.dissect(routing.tail, routing.head, routing.size).position) == list(range(routing.size))
 
 
 def test_an_acyclic_network_equals_enumeration():
@@ -114,9 +106,7 @@ def test_an_acyclic_network_equals_enumeration():
 def test_trips_equal_dense_inversion(town, unit, lost):
     network, truth, _ = town
     trips, reward = Routes(network, truth, by=unit).simulate(30, seed=0), reward_of(town)
-    inner = (
-        (trips["trip"] == trips["trip"].shift(1)) & (trips["trip"] == trips["trip"].shift(-1))
-    ).fill_null(False)
+    inner = ((trips["trip"] == trips["trip"].shift(1)) & (trips["trip"] == trips["trip"].shift(-1))).fill_null(False)
     trips = trips.filter(~(inner & pl.Series(np.random.default_rng(0).random(len(trips)) < lost)))
     likelihood, (M, entry), (tail, head) = LogLikelihood(trips, network), dense(network, reward), network.ends
     q = 1 / (1 + np.exp(-likelihood._likelihood.own[0])) if lost else 0
@@ -124,9 +114,7 @@ def test_trips_equal_dense_inversion(town, unit, lost):
     for places in trips.group_by("trip").agg(unit)[unit]:
         places = [place for place, _ in itertools.groupby(places)]
         shown = np.array(network.links if unit == "link" else network.nodes.gather(head))
-        first = (
-            M[places[0]] if unit == "link" else entry * (network.nodes.gather(tail) == places[0]).to_numpy()
-        )
+        first = M[places[0]] if unit == "link" else entry * (network.nodes.gather(tail) == places[0]).to_numpy()
         mass = first
         for place in places[1:]:
             recorded = (mass @ fills) * (shown == place)
@@ -155,16 +143,10 @@ def test_a_network_fits_as_the_same_tabular_world(town):
             **dict(zip(truth, result.features.values[:, :-size], strict=True)),
         }
     )
-    moves = pl.concat(
-        [turns, pl.DataFrame({"state": [5], "action": [size], **{name: [0.0] for name in truth}})]
-    )
-    demos = trips.select(
-        episode="trip", state="link", action=pl.col("link").shift(-1).over("trip").fill_null(size)
-    )
+    moves = pl.concat([turns, pl.DataFrame({"state": [5], "action": [size], **{name: [0.0] for name in truth}})])
+    demos = trips.select(episode="trip", state="link", action=pl.col("link").shift(-1).over("trip").fill_null(size))
     tabular = fit(
-        demos,
-        transitions=moves.select("state", "action", next_state="action", probability=1.0),
-        features=moves,
+        demos, transitions=moves.select("state", "action", next_state="action", probability=1.0), features=moves
     )
     assert_allclose(tabular.log_likelihood, result.log_likelihood, atol=1e-8)
     assert_allclose(values(tabular.weights), values(result.weights), rtol=1e-7)
@@ -197,16 +179,13 @@ def test_best_routes_equal_dijkstra():
     routes = Routes(network, {"length": -1}).best(origins, destinations).drop_nulls()
     lengths = np.bincount(routes["trip"], network.lengths[routes["via"]], 60)
     assert_allclose(
-        lengths,
-        [networkx.dijkstra_path_length(graph, *pair) for pair in zip(origins, destinations, strict=True)],
+        lengths, [networkx.dijkstra_path_length(graph, *pair) for pair in zip(origins, destinations, strict=True)]
     )
 
 
 def test_a_very_long_trip_has_its_exact_likelihood():
     """At each of 5,000 steps there are two parallel links, so the choices are independent logits."""
-    network = small(
-        [(f"{kind}{i}", i, i + 1, cost) for i in range(5000) for kind, cost in (("a", 1.0), ("b", 1.5))]
-    )
+    network = small([(f"{kind}{i}", i, i + 1, cost) for i in range(5000) for kind, cost in (("a", 1.0), ("b", 1.5))])
     kinds = np.where(np.random.default_rng(0).random(5000) < 0.7, "a", "b")
     route, cheap = [f"{kind}{i}" for i, kind in enumerate(kinds)], (kinds[1:-1] == "a").sum()
     routes = Routes(network, {"cost": -1}, by="link")
@@ -284,18 +263,14 @@ def test_a_graph_that_fills_in_takes_the_iterative_path():
 def test_turn_angles_allow_for_latitude(points, left):
     nodes = {"node": [1, 2, 3], "x": [float(x) for x, _ in points], "y": [float(y) for _, y in points]}
     network = small([("a", 1, 2, 1.0), ("b", 2, 3, 1.0), ("back", 2, 1, 1.0)], nodes=nodes)
-    rewards = network.pairs.with_columns(
-        r=Routes(network, {"left_turn": 1, "right_turn": 10, "u_turn": 100}).reward
-    )
+    rewards = network.pairs.with_columns(r=Routes(network, {"left_turn": 1, "right_turn": 10, "u_turn": 100}).reward)
     assert dict(rewards.filter(from_link="a")[["to_link", "r"]].rows()) == {"b": left, "back": 100}
 
 
 @pytest.mark.parametrize("reward", [{"length": -1}, {"length": -1, "u_turn": -1}])
 def test_tntp_zones_are_not_passed_through(tmp_path, reward):
     rows = [(1, 3, 1), (3, 2, 1), (2, 4, 1), (3, 4, 9)]
-    text = (
-        "<NUMBER OF LINKS> 4\n<FIRST THRU NODE> 3\n<END OF METADATA>\n\n~\tinit_node\tterm_node\tlength\t;\n"
-    )
+    text = "<NUMBER OF LINKS> 4\n<FIRST THRU NODE> 3\n<END OF METADATA>\n\n~\tinit_node\tterm_node\tlength\t;\n"
     (tmp_path / "net.tntp").write_text(text + "".join("\t{}\t{}\t{}\t;\n".format(*row) for row in rows))
     routes = Routes(Network.from_tables(tmp_path / "net.tntp"), reward)
     assert routes.best([1, 1, 2], [4, 2, 4])["node"].to_list() == [1, 3, 4, 1, 3, 2, 2, 4]
@@ -313,19 +288,13 @@ def test_gmns_directions_and_movements(tmp_path):
         "2:reverse",
     ]
     assert Routes(Network.from_tables(tmp_path), {"length": -1}, by="link").probability([1, 2]) > 0.5
-    (tmp_path / "movement.csv").write_text(
-        "mvmt_id,node_id,ib_link_id,ob_link_id\n1,B,1,3\n2,B,1,3\n3,B,2,3\n"
-    )
-    assert Routes(Network.from_tables(tmp_path), {"length": -1}).best("A", "C")["node"].to_list() == list(
-        "ABDC"
-    )
+    (tmp_path / "movement.csv").write_text("mvmt_id,node_id,ib_link_id,ob_link_id\n1,B,1,3\n2,B,1,3\n3,B,2,3\n")
+    assert Routes(Network.from_tables(tmp_path), {"length": -1}).best("A", "C")["node"].to_list() == list("ABDC")
 
 
 def test_osmnx_graphs_and_graphml_agree(tmp_path):
     graph = networkx.MultiDiGraph(crs="epsg:4326")
-    graph.add_nodes_from(
-        [(10, {"x": 24.9, "y": 60.1}), (11, {"x": 24.91, "y": 60.1}), (12, {"x": 24.91, "y": 60.11})]
-    )
+    graph.add_nodes_from([(10, {"x": 24.9, "y": 60.1}), (11, {"x": 24.91, "y": 60.1}), (12, {"x": 24.91, "y": 60.11})])
     edges = [(10, 11, 1, 5.0, ["b", "a"]), (10, 11, 2, 7.0, ["a", "b"]), (11, 12, 0, 1.0, "c")]
     graph.add_edges_from((u, v, k, {"length": length, "highway": kind}) for u, v, k, length, kind in edges)
     direct = Network.from_graph(graph)

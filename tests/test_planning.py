@@ -18,11 +18,7 @@ def close(actual, expected):
     assert_allclose(actual, expected, rtol=0, atol=1e-10)
 
 
-@given(
-    seeds,
-    st.booleans(),
-    st.sampled_from([{"discount": 0.8}, {"horizon": 4}, {"horizon": 3, "discount": 0.5}, {}]),
-)
+@given(seeds, st.booleans(), st.sampled_from([{"discount": 0.8}, {"horizon": 4}, {"horizon": 3, "discount": 0.5}, {}]))
 def test_control_equals_value_iteration(seed, soft, timing):
     P, phi, world = random_world(seed, terminal=not timing or seed % 2, **timing)
     r, available, gamma = phi[..., 0] / 4 - 1.5, P.any(axis=2), timing.get("discount", 1)
@@ -41,9 +37,7 @@ def test_control_equals_value_iteration(seed, soft, timing):
 def test_inference_equals_enumeration(seed, terminal):
     P, phi, world = random_world(seed, terminal=terminal, horizon=3)
     r, prior = phi[..., 0], {0: 0.3, 2: 0.7}
-    every = [
-        (s, a, prior[s[0]] * p * np.exp(total(r, s, a))) for start in prior for s, a, p in paths(P, start, 3)
-    ]
+    every = [(s, a, prior[s[0]] * p * np.exp(total(r, s, a))) for start in prior for s, a, p in paths(P, start, 3)]
     Z, posterior = sum(weight for *_, weight in every), infer(world, r, start=prior)
     marginals, joint, forward = np.zeros((4, 4)), np.zeros((3, 4, 2)), np.zeros((4, 4))
     for states, actions, weight in every:
@@ -79,21 +73,13 @@ def test_samples_follow_the_posterior():
     posterior = infer(world, phi[..., 0], start={0: 0.5, 2: 0.5})
     table = posterior.simulate(40_000, seed=0)
     for step, expected in enumerate(posterior.marginals()[:3]):
-        assert_allclose(
-            np.bincount(table.filter(step=step)["state"], minlength=4) / 40_000, expected, atol=0.01
-        )
+        assert_allclose(np.bincount(table.filter(step=step)["state"], minlength=4) / 40_000, expected, atol=0.01)
     assert table.equals(posterior.simulate(40_000, seed=0))
 
 
 def test_two_paths_weigh_twice_one():
     world = chain(
-        [
-            ("s", "left", "a"),
-            ("s", "right", "b"),
-            ("a", "go", "end"),
-            ("b", "up", "end"),
-            ("b", "down", "end"),
-        ]
+        [("s", "left", "a"), ("s", "right", "b"), ("a", "go", "end"), ("b", "up", "end"), ("b", "down", "end")]
     )
     for result in (plan(world, np.zeros(5)), infer(world, np.zeros(5))):
         close(result.table().filter(action="right")["probability"], [2 / 3])

@@ -13,8 +13,7 @@ RICH = "length,highway,left_turn,right_turn,u_turn,link_constant"
 
 def check(result, rows, log_likelihood, digits=5):
     actual = [
-        values(column)
-        for column in (result.weights, *map(result.errors, ("hessian", "robust", "outer_product")))
+        values(column) for column in (result.weights, *map(result.errors, ("hessian", "robust", "outer_product")))
     ]
     assert result.converged and not result.warnings
     assert_allclose(np.transpose(actual), rows, rtol=0, atol=0.501 * 10.0**-digits)
@@ -56,10 +55,7 @@ def test_the_bus_hessian_in_extended_precision(data):
 
     at, steps = values(result.weights).astype(np.longdouble), 1e-3 * np.eye(2)
     hessian = [
-        [
-            float(sum(i * j * log_likelihood(at + i * a + j * b) for i in (1, -1) for j in (1, -1))) / 4e-6
-            for a in steps
-        ]
+        [float(sum(i * j * log_likelihood(at + i * a + j * b) for i in (1, -1) for j in (1, -1))) / 4e-6 for a in steps]
         for b in steps
     ]
     assert_allclose(values(result.std_errors), np.sqrt(np.diag(np.linalg.inv(-np.array(hessian)))), rtol=3e-6)
@@ -84,9 +80,7 @@ def test_borlange(data):
 
 def shanghai(data, **options):
     folder = data / "shanghai"
-    result = ulterior.fit(
-        folder / "trips_train.csv", links=folder / "links.csv", nodes=folder / "nodes.csv", **options
-    )
+    result = ulterior.fit(folder / "trips_train.csv", links=folder / "links.csv", nodes=folder / "nodes.csv", **options)
     return result, result.score(folder / "trips_test.csv")
 
 
@@ -101,9 +95,11 @@ def test_shanghai(data):
         ],
         -57229.2537,
     )
-    assert [
-        round(own["length"], 7) for own in (result.weights, result.std_errors, result.robust_std_errors)
-    ] == [-0.0050402, 0.0000358, 0.0000532]
+    assert [round(own["length"], 7) for own in (result.weights, result.std_errors, result.robust_std_errors)] == [
+        -0.0050402,
+        0.0000358,
+        0.0000532,
+    ]
     assert round(score.log_likelihood / score.episodes, 3) == -5.842
 
 
@@ -115,10 +111,7 @@ def test_richer_rewards_in_shanghai(data, reward, least):
 
 def test_margin_routes_beat_shortest_paths_in_shanghai(data):
     measures = shanghai(
-        data,
-        use="length,left_turn,right_turn,u_turn,link_constant",
-        method="divergence-margin",
-        tolerance=1e-3,
+        data, use="length,left_turn,right_turn,u_turn,link_constant", method="divergence-margin", tolerance=1e-3
     )[1].measures
     assert measures["matched_share"] >= measures["shortest_path_matched_share"]
 
@@ -126,10 +119,7 @@ def test_margin_routes_beat_shortest_paths_in_shanghai(data):
 @pytest.mark.parametrize(("history", "least"), [(0, -0.875), (1, -0.69)])
 def test_mice(data, history, least):
     result = ulterior.fit(
-        data / "mice/demos_train.csv",
-        transitions=data / "mice/transitions.csv",
-        discount=0.95,
-        history=history,
+        data / "mice/demos_train.csv", transitions=data / "mice/transitions.csv", discount=0.95, history=history
     )
     score = result.score(data / "mice/demos_test.csv")
     assert score.log_likelihood / score.decisions > least
@@ -137,15 +127,11 @@ def test_mice(data, history, least):
 
 @pytest.mark.parametrize("lost", [0, 0.2])
 def test_simulated_trips_on_sydney_give_back_their_weights(data, lost):
-    network = ulterior.Network.from_tables(
-        data / "sydney/Sydney_net.tntp", nodes=data / "sydney/Sydney_node.tntp"
-    )
+    network = ulterior.Network.from_tables(data / "sydney/Sydney_net.tntp", nodes=data / "sydney/Sydney_node.tntp")
     truth = {"free_flow_time": -1.0, "link_constant": -0.6, "left_turn": -0.5, "u_turn": -4.0}
     trips = ulterior.Routes(network, truth, by="link").simulate(1500, seed=0)
     inner = (pl.col("trip") == pl.col("trip").shift(1)) & (pl.col("trip") == pl.col("trip").shift(-1))
-    trips = trips.filter(
-        ~(inner.fill_null(False) & pl.Series(np.random.default_rng(0).random(len(trips)) < lost))
-    )
+    trips = trips.filter(~(inner.fill_null(False) & pl.Series(np.random.default_rng(0).random(len(trips)) < lost)))
     result = ulterior.fit(trips, network, use=list(truth))
     assert np.abs((values(result.weights) - values(truth)) / values(result.std_errors)).max() < 3
     assert result.to_dict()["gap_probability"] == pytest.approx(lost, abs=0.005)

@@ -15,9 +15,7 @@ HOSTILE = ["<script>document.title='x'</script>", "=cmd|' /C calc'!A0", r"$\oops
 def hostile(grid):
     world, _, demos = grid
     features = world.feature_table().rename(dict(zip(["f0", "f1", "f2"], HOSTILE, strict=True)))
-    return ulterior.fit(
-        demos.with_columns(episode=pl.format("<b>{}</b>", "episode")), world, features=features
-    )
+    return ulterior.fit(demos.with_columns(episode=pl.format("<b>{}</b>", "episode")), world, features=features)
 
 
 def test_the_page_works_offline_in_chromium(hostile, tmp_path):
@@ -26,10 +24,12 @@ def test_the_page_works_offline_in_chromium(hostile, tmp_path):
     ulterior.report(hostile, page := tmp_path / "report.html")
     assert not re.search(r"https?://|<script|<b>", page.read_text())
     # A probe of our own, in a copy that may run it, asks the browser whether every picture decoded.
-    probe = "<script>onload = () => document.title = [...document.images].map(i => i.naturalWidth > 0) + ' ' + (document.body.scrollWidth <= innerWidth)</script>"
+    probe = (
+        "<script>onload = () => document.title = [...document.images].map(i => i.naturalWidth > 0) + ' "
+        "' + (document.body.scrollWidth <= innerWidth)</script>"
+    )
     page.write_text(
-        page.read_text().replace("default-src 'none'", "default-src 'none'; script-src 'unsafe-inline'")
-        + probe
+        page.read_text().replace("default-src 'none'", "default-src 'none'; script-src 'unsafe-inline'") + probe
     )
     flags = [
         "--headless",

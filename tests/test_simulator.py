@@ -69,9 +69,7 @@ def test_a_demonstrator_who_ends_episodes_is_imitated_too(balancer):
 
 
 def test_short_long_and_actionless_demonstrations(balancing):
-    cut = [
-        (seen[: n + 1], actions[:n]) for (seen, actions, _), n in zip(balancing, (20, 80, 500), strict=False)
-    ]
+    cut = [(seen[: n + 1], actions[:n]) for (seen, actions, _), n in zip(balancing, (20, 80, 500), strict=False)]
     assert mean_return(fit(cut, env="CartPole-v1", steps=10_000)) > 200
     assert mean_return(fit([seen for seen, _, _ in balancing], env="CartPole-v1", steps=14_000)) > 300
 
@@ -122,8 +120,7 @@ def test_a_tabular_task_run_as_a_simulator_is_close_to_the_exact_fit(ring_demos)
 def test_the_environments_own_reward_is_never_used(ring_demos):
     first, second = (fit(ring_demos[1], env=ring(pay), steps=1000) for pay in (-3.0, 100.0))
     assert (
-        np.array_equal(first.reward(np.arange(5)), second.reward(np.arange(5)))
-        and first.to_dict() == second.to_dict()
+        np.array_equal(first.reward(np.arange(5)), second.reward(np.arange(5))) and first.to_dict() == second.to_dict()
     )
 
 
@@ -196,11 +193,7 @@ def test_every_format_gives_the_same_episodes(tmp_path, monkeypatch):
     last = [np.arange(len(a)) == len(a) - 1 for a in actions]
     buffers = [
         EpisodeBuffer(
-            observations=s,
-            actions=a,
-            rewards=0.0 * a,
-            terminations=end & ended,
-            truncations=end & (not ended),
+            observations=s, actions=a, rewards=0.0 * a, terminations=end & ended, truncations=end & (not ended)
         )
         for (s, a, ended), end in zip(lists, last, strict=True)
     ]

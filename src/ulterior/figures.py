@@ -37,12 +37,9 @@ def _drawing(draw: Callable[..., None]) -> Callable[..., Figure]:
     @wraps(draw)
     def wrapper(*arguments: Any, ax: Any = None, **options: Any) -> Figure:
         with matplotlib.rc_context(STYLE):
-            axes = Figure(figsize=(5.4, 4), layout="constrained").subplots() if ax is None else ax
+            axes: Any = Figure(figsize=(5.4, 4), layout="constrained").subplots() if ax is None else ax
             draw(*arguments, ax=axes, **options)
-            (
-                axes.get_xticklabels(),
-                axes.get_yticklabels(),
-            )  # Ticks are made lazily, and must be made in this style.
+            (axes.get_xticklabels(), axes.get_yticklabels())  # Ticks are made lazily, and must be made in this style.
         return axes.get_figure(root=True)
 
     return wrapper
@@ -100,7 +97,7 @@ def observed_against_predicted(fit: Fit, *, ax: Any = None, cells: evidence.Cell
     # Points closer than a pixel are drawn once.
     _, shown = np.unique(np.array([1, 1000]) @ (400 * counts / counts.max()).round(), return_index=True)
     what = "trips on a link" if isinstance(fit.world, Network) else "choices of a state and action"
-    _against(ax, *counts[:, shown], what, ms=4, alpha=0.5)
+    _against(ax, counts[0, shown], counts[1, shown], what, ms=4, alpha=0.5)
 
 
 @_drawing
@@ -150,9 +147,7 @@ def network_map(network: Network, table: Any, column: str | None = None, *, ax: 
     ax.plot(*np.insert(streets, 2, np.nan, axis=1).reshape(-1, 2).T, color="#d5dae0", lw=thin, zorder=0)
     if "trip" in frame.columns and column is None:
         ax.add_collection(
-            LineCollection(
-                list(lines), color=BLUE, lw=2.2, alpha=max(0.04, 1 / frame["trip"].n_unique() ** 0.7)
-            )
+            LineCollection(list(lines), color=BLUE, lw=2.2, alpha=max(0.04, 1 / frame["trip"].n_unique() ** 0.7))
         )
     else:
         values = frame[column := column or frame.columns[-1]].cast(pl.Float64).to_numpy()
@@ -165,7 +160,7 @@ def network_map(network: Network, table: Any, column: str | None = None, *, ax: 
         )
         order = np.argsort(widths)
         marks = LineCollection(
-            lines[order],
+            list(lines[order]),
             array=values[order],
             lw=widths[order],
             cmap="coolwarm" if signed else "viridis",
@@ -183,16 +178,12 @@ def reward_map(fit: Any, reward: Any = None, *, ax: Any = None) -> None:
     world = fit if reward is not None else fit.world
     if isinstance(world, Network):
         by_link = (
-            None
-            if reward is None
-            else {"link": world.links, "reward": as_reward(world, reward)[-len(world.links) :]}
+            None if reward is None else {"link": world.links, "reward": as_reward(world, reward)[-len(world.links) :]}
         )
         network_map(world, by_link or link_rewards(fit), ax=ax)
         return
     if (places := world.places) is None:
-        raise InputError(
-            "A map needs each state's x and y: feature columns with those names, or two binned columns."
-        )
+        raise InputError("A map needs each state's x and y: feature columns with those names, or two binned columns.")
     points, values = places[world.state_of], fit.reward if reward is None else as_reward(world, reward)
     known = ~np.isnan(points).any(axis=1)
     (xs, column), (ys, row) = (np.unique(axis, return_inverse=True) for axis in points[known].T)
@@ -200,9 +191,7 @@ def reward_map(fit: Any, reward: Any = None, *, ax: Any = None) -> None:
         totals, counts = (
             np.bincount(row * len(xs) + column, part, len(xs) * len(ys)) for part in (values[known], None)
         )
-        marks = ax.pcolormesh(
-            xs, ys, (totals / np.where(counts, counts, np.nan)).reshape(len(ys), -1), rasterized=True
-        )
+        marks = ax.pcolormesh(xs, ys, (totals / np.where(counts, counts, np.nan)).reshape(len(ys), -1), rasterized=True)
     else:
         means = np.bincount(world.state_of, values) / np.maximum(np.bincount(world.state_of), 1)
         states = np.unique(world.state_of[known])
@@ -211,8 +200,4 @@ def reward_map(fit: Any, reward: Any = None, *, ax: Any = None) -> None:
         )
     _colour_bar(ax, marks, "reward")
     x, y = [*world.coding.widths][:2] if world.coordinates is None else "xy"
-    ax.set(
-        xlabel=x,
-        ylabel=y,
-        aspect="equal" if 0.2 < (np.ptp(xs) + 1e-300) / (np.ptp(ys) + 1e-300) < 5 else "auto",
-    )
+    ax.set(xlabel=x, ylabel=y, aspect="equal" if 0.2 < (np.ptp(xs) + 1e-300) / (np.ptp(ys) + 1e-300) < 5 else "auto")

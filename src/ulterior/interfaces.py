@@ -48,7 +48,7 @@ class Tally(NamedTuple):
 
     layer: Array
     move: Array
-    count: Array
+    times: Array
 
 
 class Likelihood(Protocol):

@@ -31,6 +31,4 @@ def demonstrations(source: Any, world: AnyWorld, reader: Reader) -> Demos | Trip
 
 
 def as_reward(world: AnyWorld, reward: Any) -> Array:
-    return (
-        routes.as_reward(world, reward) if isinstance(world, Network) else planning.as_reward(world, reward)
-    )
+    return routes.as_reward(world, reward) if isinstance(world, Network) else planning.as_reward(world, reward)

@@ -79,9 +79,7 @@ def _parameters(model: Model) -> int | None:
 def _nested(small: Fit, large: Fit) -> bool:
     """Whether each reward of the smaller model is one of the larger's, under the same dynamics."""
     a, b = small.world, large.world
-    if isinstance(a, Network) != isinstance(b, Network) or (
-        small.estimate.discount and not large.estimate.discount
-    ):
+    if isinstance(a, Network) != isinstance(b, Network) or (small.estimate.discount and not large.estimate.discount):
         return False
     if isinstance(a, Network) and isinstance(b, Network):
         if a.history > b.history or not a.links.equals(b.links):
@@ -94,21 +92,15 @@ def _nested(small: Fit, large: Fit) -> bool:
             return False
     rows = slice(None, None, 1 + b.moves // 100_000)
     try:
-        lifted = (
-            small.on(b).features.values if a.moves != b.moves else small.features.values[:, same_moves(a, b)]
-        )
+        lifted = small.on(b).features.values if a.moves != b.moves else small.features.values[:, same_moves(a, b)]
     except InputError:
         return False
     if lifted.shape[1] != b.moves:
-        lifted = (
-            lifted[:, b.link_of] if isinstance(b, Network) and lifted.shape[1] == len(b.links) else lifted
-        )
+        lifted = lifted[:, b.link_of] if isinstance(b, Network) and lifted.shape[1] == len(b.links) else lifted
     if lifted.shape[1] != b.moves:
         return False
     fixed = [np.isin(fit.selection.names, fit.fixed) for fit in (small, large)]
-    offset = (small.estimate.weights * fixed[0]) @ lifted - (
-        large.estimate.weights * fixed[1]
-    ) @ large.features.values
+    offset = (small.estimate.weights * fixed[0]) @ lifted - (large.estimate.weights * fixed[1]) @ large.features.values
     targets, basis = (
         np.vstack([lifted[~fixed[0]], offset])[:, rows].T,
         (large.features.values / large.features.scale[:, None])[~fixed[1]][:, rows].T,
@@ -120,9 +112,7 @@ def _nested(small: Fit, large: Fit) -> bool:
 def _vuong(differences: Array, weights: Array, penalty: float) -> float | None:
     mean = np.average(differences, weights=weights)
     spread = np.sqrt(weights @ (differences - mean) ** 2)
-    return (
-        float((weights @ differences - penalty) / spread) if spread > 1e-6 and weights.sum() >= 10 else None
-    )
+    return float((weights @ differences - penalty) / spread) if spread > 1e-6 and weights.sum() >= 10 else None
 
 
 def _test(first: Model, second: Model, held_out: list[Array] | None) -> dict[str, Any]:
@@ -154,9 +144,7 @@ def _test(first: Model, second: Model, held_out: list[Array] | None) -> dict[str
             z, row["test"] = _vuong(differences, weights, sizes[0] - sizes[1]), "Vuong"
     if z is None and held_out is not None:
         z, row["test"] = _vuong(held_out[0] - held_out[1], held_out[2], 0.0), "Vuong, held out"
-    return row | (
-        {"test": "none is valid"} if z is None else {"statistic": z, "p_value": float(2 * ndtr(-abs(z)))}
-    )
+    return row | ({"test": "none is valid"} if z is None else {"statistic": z, "p_value": float(2 * ndtr(-abs(z)))})
 
 
 def _cloning(model: Model, demos: Any) -> float | None:
@@ -164,7 +152,7 @@ def _cloning(model: Model, demos: Any) -> float | None:
     tally, world = model.record.tally, model.world
     if tally is None:
         return None
-    counts = np.bincount(tally.move, tally.count, world.moves) + 0.5
+    counts = np.bincount(tally.move, tally.times, world.moves) + 0.5
     if not isinstance(world, Network):
         myopic = replace(demos, world=replace(world, discount=0.0, horizon=None))
         return float(log_likelihoods(myopic, "causal", np.log(counts)) @ demos.weights)
@@ -173,15 +161,11 @@ def _cloning(model: Model, demos: Any) -> float | None:
     arcs = np.flatnonzero(routing.move >= 0)
     shares = np.zeros(world.moves)
     np.maximum.at(
-        shares,
-        routing.move[arcs],
-        np.bincount(routing.tail[arcs], counts[routing.move[arcs]])[routing.tail[arcs]],
+        shares, routing.move[arcs], np.bincount(routing.tail[arcs], counts[routing.move[arcs]])[routing.tail[arcs]]
     )
     onward = model.record.decisions / (model.record.decisions + model.record.episodes)
     return float(
-        log_likelihoods(
-            demos, "causal", np.log(onward * counts / np.maximum(shares, counts)), model.record.own
-        )
+        log_likelihoods(demos, "causal", np.log(onward * counts / np.maximum(shares, counts)), model.record.own)
         @ demos.weights
     )
 
@@ -197,9 +181,7 @@ class Comparison(Shown):
             return frame[[column.name for column in frame if column.null_count() < len(frame)]]
 
         tables = [("Models; lower AIC and BIC are better", filled(self.models))]
-        tables += [("Pairs; a positive Vuong statistic favours the first", filled(self.pairs))] * bool(
-            len(self.pairs)
-        )
+        tables += [("Pairs; a positive Vuong statistic favours the first", filled(self.pairs))] * bool(len(self.pairs))
         return Summary("Comparison", tables=tuple(tables), warnings=self.warnings)
 
     def to_dict(self) -> dict[str, Any]:
@@ -224,21 +206,13 @@ def compare(
             str(model) if isinstance(model, str | os.PathLike) else f"model {i + 1}": model
             for i, model in enumerate(models)
         }
-    fits = {
-        name: load(model) if isinstance(model, str | os.PathLike) else model for name, model in models.items()
-    }
+    fits = {name: load(model) if isinstance(model, str | os.PathLike) else model for name, model in models.items()}
     if not fits or not all(isinstance(fit, Fit | Mixture) for fit in fits.values()):
         raise InputError("Give one or more models of tabular worlds or networks.")
     rows, held, notes, cloning = [], {}, [], None
     for name, fit in fits.items():
         total, size = fit.log_likelihood, _parameters(fit)
-        row: dict[str, Any] = {
-            "model": name,
-            "log_likelihood": total,
-            "parameters": size,
-            "aic": None,
-            "bic": None,
-        }
+        row: dict[str, Any] = {"model": name, "log_likelihood": total, "parameters": size, "aic": None, "bic": None}
         if total is not None and size is not None:
             row |= {"aic": 2 * size - 2 * total, "bic": size * np.log(fit.record.episodes) - 2 * total}
         if demos is not None:
@@ -248,22 +222,15 @@ def compare(
                 "agreement": score.measures.get("agreement", score.measures.get("matched_share")),
             }
             if score.log_likelihood is not None:
-                held[name] = (
-                    score.by_episode["log_likelihood"].to_numpy(),
-                    score.by_episode["weight"].to_numpy(),
-                )
+                held[name] = (score.by_episode["log_likelihood"].to_numpy(), score.by_episode["weight"].to_numpy())
                 cloning = cloning or _cloning(fit, fit.read(demos, columns))
         rows.append(row)
         notes += [f"{name} did not converge."] * (not fit.trustworthy)
     if len({(fit.record.digest, fit.record.decisions) for fit in fits.values()}) > 1:
-        notes.append(
-            "The models were fitted to different data, so only their held-out scores can be compared."
-        )
+        notes.append("The models were fitted to different data, so only their held-out scores can be compared.")
         rows = [row | {"aic": None, "bic": None} for row in rows]
     if demos is None:
-        notes.append(
-            "Give held-out episodes (--demos) to compare any two models, and with behaviour cloning."
-        )
+        notes.append("Give held-out episodes (--demos) to compare any two models, and with behaviour cloning.")
     rows += [{"model": "behaviour cloning", "held_out": cloning}] * (cloning is not None)
     pairs = [
         {"first": a, "second": b}

@@ -27,15 +27,13 @@ def cells(fit: Fit) -> Cells:
     if isinstance(world, Network):
         routes = fit.routes()
         predicted = np.bincount(world.link_of, routes.assign(*routes.demand())[1], len(world.links))
-        observed = np.bincount(world.link_of[tally.move], tally.count, len(world.links))
-        return Cells(
-            np.arange(len(observed)), np.full(len(observed), fit.record.episodes), observed, predicted
-        )
+        observed = np.bincount(world.link_of[tally.move], tally.times, len(world.links))
+        return Cells(np.arange(len(observed)), np.full(len(observed), fit.record.episodes), observed, predicted)
     plan, parts = fit.plan().planner, []
     layers, starts = np.unique(tally.layer, return_index=True)
     for layer, own in zip(layers, np.split(np.arange(len(tally.move)), starts[1:]), strict=True):
         plan.enter(layer)
-        observed = np.bincount(tally.move[own], tally.count[own], world.moves)
+        observed = np.bincount(tally.move[own], tally.times[own], world.moves)
         moves = np.flatnonzero(offered := np.bincount(world.state_of, observed)[world.state_of])
         parts.append((moves, offered[moves], observed[moves], offered[moves] * plan.policy[moves]))
     return Cells(*map(np.concatenate, zip(*parts, strict=True)))

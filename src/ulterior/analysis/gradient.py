@@ -29,7 +29,8 @@ class LogLikelihood:
     def __call__(self, reward: Any) -> tuple[float, Array]:
         if np.shape(reward) != (self.world.moves,):
             raise InputError(
-                f"The reward has shape {np.shape(reward)}; it needs one value for each of the {self.world.moves} rows of `world.pairs`."
+                f"The reward has shape {np.shape(reward)}; "
+                f"it needs one value for each of the {self.world.moves} rows of `world.pairs`."
             )
         if not np.isfinite(value := self._likelihood.evaluate(as_reward(self.world, reward))):
             return -np.inf, np.zeros(self.world.moves)
@@ -43,10 +44,7 @@ class LogLikelihood:
         def both(reward: Any) -> Any:
             shapes = jax.ShapeDtypeStruct((), reward.dtype), jax.ShapeDtypeStruct(reward.shape, reward.dtype)
             return jax.pure_callback(
-                lambda r: [np.asarray(part, r.dtype) for part in self(r)],
-                shapes,
-                reward,
-                vmap_method="sequential",
+                lambda r: [np.asarray(part, r.dtype) for part in self(r)], shapes, reward, vmap_method="sequential"
             )
 
         function = jax.custom_vjp(lambda reward: both(reward)[0])

@@ -48,9 +48,7 @@ def write_geojson(network: Network, table: Any, path: FilePath) -> None:
     features = [
         {
             "type": "Feature",
-            "geometry": {"type": "LineString", "coordinates": line.tolist()}
-            if np.isfinite(line).all()
-            else None,
+            "geometry": {"type": "LineString", "coordinates": line.tolist()} if np.isfinite(line).all() else None,
             "properties": plain(row),
         }
         for row, line in zip(frame.iter_rows(named=True), lines, strict=True)

@@ -32,7 +32,10 @@ def _picture(figure: Any, caption: str, wide: bool = False) -> str:
 
 
 def _section(title: str, lead: str, *parts: str) -> str:
-    return f"<section><h2>{escape(title)}</h2><p class=lead>{escape(lead)}</p><div class=parts>{''.join(parts)}</div></section>"
+    return (
+        f"<section><h2>{escape(title)}</h2><p class=lead>{escape(lead)}</p><div "
+        f"class=parts>{''.join(parts)}</div></section>"
+    )
 
 
 def _table(frame: pl.DataFrame) -> str:
@@ -46,9 +49,7 @@ def _sections(fit: Fit, prefix: str = "") -> Iterator[str]:
             lead += f" Low and high bound a 95% interval ({fit.uncertainty().kind} errors)."
         if fit.kind != "linear":
             lead += f" These are only the linear part of a {fit.kind} reward."
-        chart = _picture(
-            figures.weights(fit), "Weights on a common scale, to show which features matter most."
-        )
+        chart = _picture(figures.weights(fit), "Weights on a common scale, to show which features matter most.")
         yield _section(prefix + "What matters", lead, _table(weights_table(fit)), chart)
     if fit.kind == "neural":
         ranked = fit.importance()
@@ -68,12 +69,9 @@ def _sections(fit: Fit, prefix: str = "") -> Iterator[str]:
             prefix + "Observed against predicted",
             "Points on the line are predicted exactly. These are the episodes that the model was fitted to.",
             _picture(
-                figures.observed_against_predicted(fit, cells=cells),
-                "Each point is a link, or a state and action.",
+                figures.observed_against_predicted(fit, cells=cells), "Each point is a link, or a state and action."
             ),
-            _picture(
-                figures.calibration(fit, cells=cells), "Calibration: predictions of like size, grouped."
-            ),
+            _picture(figures.calibration(fit, cells=cells), "Calibration: predictions of like size, grouped."),
         )
     elif fit.weights:
         chart = _picture(figures.feature_counts(fit), "Feature totals on a common scale.")
@@ -102,15 +100,10 @@ def report(model: Any, path: FilePath) -> None:
         shares = pl.DataFrame({"kind": np.arange(1, len(model.kinds) + 1), "share": model.shares})
         sections = [
             _section(
-                "Kinds of demonstrator",
-                "The lowest BIC chose their number.",
-                _table(shares),
-                _table(model.candidates),
+                "Kinds of demonstrator", "The lowest BIC chose their number.", _table(shares), _table(model.candidates)
             )
         ]
-        sections += [
-            part for i, kind in enumerate(model.kinds) for part in _sections(kind, f"Kind {i + 1}: ")
-        ]
+        sections += [part for i, kind in enumerate(model.kinds) for part in _sections(kind, f"Kind {i + 1}: ")]
     elif isinstance(model, Fit):
         sections = list(_sections(model))
     else:
@@ -124,12 +117,13 @@ def report(model: Any, path: FilePath) -> None:
             )
         ]
     if (worst := getattr(getattr(model, "record", None), "least_likely", None)) is not None:
-        lead = "By log-likelihood for each decision. Check these for recording errors, or for a motive that the features miss."
+        lead = (
+            "By log-likelihood for each decision. "
+            "Check these for recording errors, or for a motive that the features miss."
+        )
         sections.append(_section("The least likely episodes", lead, _table(worst)))
     notes = "".join(f"<li>{escape(note)}</li>" for note in summary.warnings)
-    facts = "".join(
-        f"<div><dt>{escape(name)}</dt><dd>{escape(value)}</dd></div>" for name, value in summary.facts
-    )
+    facts = "".join(f"<div><dt>{escape(name)}</dt><dd>{escape(value)}</dd></div>" for name, value in summary.facts)
     write_text(
         f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">

@@ -33,11 +33,7 @@ def _forecast(fit: Fit, start: Any, demand: Any, by: str | None) -> Forecast:
         def on_network(reward: Array) -> tuple[float, Array, None]:
             routes.load(reward)
             values, by_move = routes.assign(origins, destinations, amounts)
-            return (
-                float(np.average(values, weights=amounts)),
-                routes.link_flows(origins, amounts, by_move),
-                None,
-            )
+            return (float(np.average(values, weights=amounts)), routes.link_flows(origins, amounts, by_move), None)
 
         return on_network
     if start is None:
@@ -70,9 +66,7 @@ class WhatIf(Shown):
 
     def summary(self) -> Summary:
         largest = self.table.sort(pl.col("change").abs(), descending=True).head(10)
-        tables = [
-            ("The largest changes", largest.drop("probability_before", "probability_after", strict=False))
-        ]
+        tables = [("The largest changes", largest.drop("probability_before", "probability_after", strict=False))]
         if self.actions is not None:
             tables.insert(0, ("Discounted visits an episode, by action", self.actions))
         change, low, high = map(cell, self.value_change)
@@ -80,29 +74,18 @@ class WhatIf(Shown):
             ("value an episode", f"{cell(self.value_before)} before, {cell(self.value_after)} after"),
             (
                 "change",
-                change
-                if np.isnan(self.value_change.low)
-                else f"{change} ({self.level:.0%} interval {low} to {high})",
+                change if np.isnan(self.value_change.low) else f"{change} ({self.level:.0%} interval {low} to {high})",
             ),
         )
         return Summary("What if", facts=facts, tables=tuple(tables), warnings=self.warnings)
 
     def to_dict(self) -> dict[str, Any]:
-        values = {
-            name: getattr(self, name)
-            for name in ("value_before", "value_after", "actions", "table", "warnings")
-        }
+        values = {name: getattr(self, name) for name in ("value_before", "value_after", "actions", "table", "warnings")}
         return plain({"value_change": self.value_change._asdict(), **values})
 
 
 def what_if(
-    model: Any,
-    world: AnyWorld,
-    *,
-    start: Any = None,
-    demand: Any = None,
-    by: str | None = None,
-    level: float = 0.95,
+    model: Any, world: AnyWorld, *, start: Any = None, demand: Any = None, by: str | None = None, level: float = 0.95
 ) -> WhatIf:
     """Plan for the model's reward in its own world and in a changed one.
 
@@ -128,9 +111,7 @@ def what_if(
     place = np.where(place < 0, np.cumsum(place < 0) - 1 + len(keys[0]), place)
     table = pl.concat([keys[0], keys[1][added]], how="vertical_relaxed")
     actions, action_of = (
-        (None, np.zeros(len(table), int))
-        if network
-        else np.unique(table["action"].to_numpy(), return_inverse=True)
+        (None, np.zeros(len(table), int)) if network else np.unique(table["action"].to_numpy(), return_inverse=True)
     )
 
     def both(kind: int, forecasts: list[Forecast], shift: Array) -> Array:
@@ -139,16 +120,14 @@ def what_if(
         for side, forecast, rows in zip(sides, forecasts, (np.arange(len(keys[0])), place), strict=True):
             value, visits, policy = forecast(side[kind].reward + shift @ side[kind].features.values)
             visits, policy = (
-                np.bincount(rows, part, len(table))
-                for part in (visits, 0 * visits if policy is None else policy)
+                np.bincount(rows, part, len(table)) for part in (visits, 0 * visits if policy is None else policy)
             )
             lines.append(np.concatenate([[value], visits, np.bincount(action_of, visits), policy]))
         return np.array(lines)
 
     forecasts = [[_forecast(side[kind], start, demand, by) for side in sides] for kind in range(len(kinds))]
     outcome = sum(
-        share * both(kind, forecasts[kind], 0 * kinds[0].estimate.weights)
-        for kind, share in enumerate(shares)
+        share * both(kind, forecasts[kind], 0 * kinds[0].estimate.weights) for kind, share in enumerate(shares)
     )
     assert isinstance(outcome, np.ndarray)
     change, margin, notes = outcome[1] - outcome[0], np.nan, list(model.warnings[: not model.trustworthy])

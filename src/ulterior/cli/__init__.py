@@ -35,8 +35,6 @@ def main() -> None:
     try:
         app(prog_name="ulterior")
     except (InputError, FitError, MemoryError) as error:
-        message = (
-            str(error) if not isinstance(error, MemoryError) else f"The job does not fit in memory. {error}"
-        )
+        message = str(error) if not isinstance(error, MemoryError) else f"The job does not fit in memory. {error}"
         print("Error:", "".join(mark if mark.isprintable() else " " for mark in message), file=sys.stderr)
         sys.exit(1 if isinstance(error, FitError) else 2)

@@ -19,14 +19,11 @@ Model = Annotated[Path, typer.Argument(help="A model file, from `ulterior fit --
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Columns = Annotated[
     list[str] | None,
-    typer.Option(
-        "--column", metavar="OURS=YOURS", help="Your name for a column, as in episode=bus_id. Repeatable."
-    ),
+    typer.Option("--column", metavar="OURS=YOURS", help="Your name for a column, as in episode=bus_id. Repeatable."),
 ]
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the random draws repeatable.")]
 By = Annotated[
-    str | None,
-    typer.Option(help="Whether places are given by `link` or by `node`. Default: as the fitted trips were."),
+    str | None, typer.Option(help="Whether places are given by `link` or by `node`. Default: as the fitted trips were.")
 ]
 PICTURES = (".png", ".svg", ".pdf")
 
@@ -35,12 +32,10 @@ def option(text: str, panel: str | None = None, *names: str, **more: Any) -> Any
     return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **more)
 
 
-def assignments(
-    items: list[str] | None, flag: str, convert: Callable[[str], Any] = float
-) -> dict[str, Any] | None:
+def assignments(items: list[str] | None, flag: str, convert: Callable[[str], Any] = float) -> dict[str, Any] | None:
     """{name: value} from repeated NAME=VALUE; numbers may also be joined by commas."""
     pairs: dict[str, Any] = {}
-    for item in (part for item in items or () for part in (item.split(",") if convert is float else [item])):
+    for item in (part for given in items or () for part in (given.split(",") if convert is float else [given])):
         name, _, value = item.rpartition("=") if convert is float else item.partition("=")
         try:
             if not name.strip() or not value.strip() or name.strip() in pairs:
@@ -62,9 +57,7 @@ def check_output(out: Path | None, *inputs: Any) -> None:
         if out.exists() and any(
             isinstance(path, Path) and path.exists() and os.path.samefile(path, out) for path in inputs
         ):
-            raise InputError(
-                f"{out} is one of the inputs, and would be overwritten. Choose another name for --out."
-            )
+            raise InputError(f"{out} is one of the inputs, and would be overwritten. Choose another name for --out.")
 
 
 @contextmanager
@@ -112,9 +105,7 @@ def show(result: Any, as_json: bool = False) -> None:
         Console(width=None if sys.stdout.isatty() else 140, highlight=False).print(result)
 
 
-def emit(
-    table: Any, out: Path | None, as_json: bool = False, network: Any = None, column: str | None = None
-) -> None:
+def emit(table: Any, out: Path | None, as_json: bool = False, network: Any = None, column: str | None = None) -> None:
     """A table to a file of the kind that its name says, or to standard output as CSV or JSON."""
     from ..data.files import as_csv
     from ..results.record import plain

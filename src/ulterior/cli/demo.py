@@ -27,9 +27,7 @@ CITY = {"minutes": -2.5, "left_turn": -0.7, "u_turn": -4.0, "link_constant": -0.
 def _write(tables: dict[Path, pl.DataFrame]) -> None:
     for path, table in tables.items():
         if path.exists() and (path.is_dir() or path.read_bytes() != as_csv(table).write_csv().encode()):
-            raise InputError(
-                f"{path} exists and is not the demo's own. Give another folder: ulterior demo FOLDER."
-            )
+            raise InputError(f"{path} exists and is not the demo's own. Give another folder: ulterior demo FOLDER.")
     for path, table in tables.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -39,18 +37,9 @@ def _write(tables: dict[Path, pl.DataFrame]) -> None:
 
 
 def _summary(title: str, result: Any, truth: dict[str, float], demos: Path, options: dict[str, Any]) -> None:
-    table = (
-        result.intervals().rename({"weight": "recovered"}).with_columns(true=pl.Series(list(truth.values())))
-    )
+    table = result.intervals().rename({"weight": "recovered"}).with_columns(true=pl.Series(list(truth.values())))
     shown = table[["feature", "true", "recovered", "low", "high"]].with_columns(pl.col(pl.Float64).round(3))
-    show(
-        Summary(
-            title,
-            result.summary().verdict,
-            result.converged,
-            tables=(("Weights, with 95% intervals", shown),),
-        )
-    )
+    show(Summary(title, result.summary().verdict, result.converged, tables=(("Weights, with 95% intervals", shown),)))
     flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
     print("\nTo repeat it:\n  " + shlex.join(["ulterior", "fit", str(demos), *flags]), end="\n\n")
 
@@ -63,9 +52,7 @@ def run(folder: Path) -> None:
         progress("simulating; the first run also compiles the planners")
         world = gridworld(20, features=3, discount=0.9)
         terrain = world.feature_table().drop("action").unique("state", maintain_order=True)
-        terrain = terrain.rename(dict(zip(terrain.columns[1:], GRID, strict=True))).with_columns(
-            pl.col(*GRID).round(3)
-        )
+        terrain = terrain.rename(dict(zip(terrain.columns[1:], GRID, strict=True))).with_columns(pl.col(*GRID).round(3))
         world, (links, nodes) = world.with_features(terrain), city_tables(16)
         network = Network.from_tables(links, nodes=nodes)
         episodes = plan(world, GRID).simulate(500, steps=20, seed=0)[["episode", "state", "action"]]
@@ -86,10 +73,7 @@ def run(folder: Path) -> None:
         figure = Figure(figsize=(9, 7.5), layout="constrained")
         panels = (world, GRID), (world, foraging.weights), (network, CITY), (network, driving.weights)
         for ax, panel, title in zip(
-            figure.subplots(2, 2).flat,
-            panels,
-            ["True reward (simulated)", "Recovered reward"] * 2,
-            strict=True,
+            figure.subplots(2, 2).flat, panels, ["True reward (simulated)", "Recovered reward"] * 2, strict=True
         ):
             figures.reward_map(*panel, ax=ax)
             ax.set_title(title)

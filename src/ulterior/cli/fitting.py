@@ -14,9 +14,7 @@ TABULAR, NETWORK, SIMULATOR = "A tabular world", "A network", "A simulator"
 REWARD, MARGIN, TRUST = "The reward", "Margin methods", "Uncertainty and effort"
 
 
-def demo(
-    folder: Annotated[Path, typer.Argument(help="Where to write the example.")] = Path("ulterior-demo"),
-) -> None:
+def demo(folder: Annotated[Path, typer.Argument(help="Where to write the example.")] = Path("ulterior-demo")) -> None:
     """Write simulated example tables, fit them, and show the true weights beside the recovered ones."""
     from .demo import run
 
@@ -27,16 +25,13 @@ def fit(
     demos: Annotated[
         Path,
         typer.Argument(
-            help="A table of episodes or trips: CSV, Parquet, or a folder of Parquet parts.",
-            show_default=False,
+            help="A table of episodes or trips: CSV, Parquet, or a folder of Parquet parts.", show_default=False
         ),
     ],
     transitions: Annotated[
         Path | None, option("state, action, next_state, probability. Without it they are estimated.", TABULAR)
     ] = None,
-    features: Annotated[
-        Path | None, option("state, optionally action, and one column a feature.", TABULAR)
-    ] = None,
+    features: Annotated[Path | None, option("state, optionally action, and one column a feature.", TABULAR)] = None,
     discount: Annotated[str | None, option("From 0 to 1, or `estimate`.", TABULAR, metavar="G")] = None,
     horizon: Annotated[int | None, option("The number of decisions in a whole episode.", TABULAR)] = None,
     bins: Annotated[
@@ -44,8 +39,7 @@ def fit(
         option("Cut a numeric column into states. Repeatable.", TABULAR, "--bin", metavar="COLUMN=WIDTH"),
     ] = None,
     links: Annotated[
-        Path | None,
-        option("link, from_node, to_node and features; or TNTP, GraphML, or a GMNS folder.", NETWORK),
+        Path | None, option("link, from_node, to_node and features; or TNTP, GraphML, or a GMNS folder.", NETWORK)
     ] = None,
     turns: Annotated[
         Path | None, option("from_link, to_link and features. Without it every turn is allowed.", NETWORK)
@@ -55,34 +49,21 @@ def fit(
         str | None, option("`lonlat` or `projected`. By default the numbers decide.", NETWORK)
     ] = None,
     env: Annotated[str | None, option("A registered Gymnasium id.", SIMULATOR)] = None,
-    steps: Annotated[
-        int | None, option("Steps of the environment to learn from. Default 20,000.", SIMULATOR)
-    ] = None,
-    preset: Annotated[
-        str | None, option("`small` (default) or `large`, for tasks such as Hopper.", SIMULATOR)
-    ] = None,
-    inputs: Annotated[
-        str | None, option("What the reward sees: `state` or `state-action`.", SIMULATOR)
-    ] = None,
+    steps: Annotated[int | None, option("Steps of the environment to learn from. Default 20,000.", SIMULATOR)] = None,
+    preset: Annotated[str | None, option("`small` (default) or `large`, for tasks such as Hopper.", SIMULATOR)] = None,
+    inputs: Annotated[str | None, option("What the reward sees: `state` or `state-action`.", SIMULATOR)] = None,
     checkpoint: Annotated[
         Path | None, option("A file to resume from. Default: beside --out, until the run ends.", SIMULATOR)
     ] = None,
     method: Annotated[
-        str | None,
-        option("causal (default), maxent, apprenticeship, max-margin, divergence-margin or lagrangian."),
+        str | None, option("causal (default), maxent, apprenticeship, max-margin, divergence-margin or lagrangian.")
     ] = None,
-    reward: Annotated[
-        str | None, option("linear (default with features), tabular or neural.", REWARD)
-    ] = None,
+    reward: Annotated[str | None, option("linear (default with features), tabular or neural.", REWARD)] = None,
     use: Annotated[
         str | None, option("The feature columns. Default: all; a network needs it.", REWARD, metavar="A,B")
     ] = None,
-    categories: Annotated[
-        str | None, option("Numeric columns to take as categories.", REWARD, metavar="A,B")
-    ] = None,
-    fix: Annotated[
-        list[str] | None, option("Hold a weight fixed. Repeatable.", REWARD, metavar="NAME=WEIGHT")
-    ] = None,
+    categories: Annotated[str | None, option("Numeric columns to take as categories.", REWARD, metavar="A,B")] = None,
+    fix: Annotated[list[str] | None, option("Hold a weight fixed. Repeatable.", REWARD, metavar="NAME=WEIGHT")] = None,
     ridge: Annotated[float | None, option("A penalty on the standardised weights.", REWARD)] = None,
     history: Annotated[int | None, option("Add this many earlier states to the state.", REWARD)] = None,
     per: Annotated[
@@ -96,9 +77,7 @@ def fit(
         str | None, option("Kinds of demonstrator: 2, or 1,2,3 to choose by BIC.", REWARD, metavar="K")
     ] = None,
     divergence: Annotated[str | None, option("disagreement (default) or kl.", MARGIN)] = None,
-    slack_cost: Annotated[
-        float | None, option("C, 1 by default; `inf` is the hard constraint.", MARGIN)
-    ] = None,
+    slack_cost: Annotated[float | None, option("C, 1 by default; `inf` is the hard constraint.", MARGIN)] = None,
     multiplier: Annotated[float | None, option("Fix lagrangian's λ.", MARGIN)] = None,
     rivals: Annotated[
         Path | None, option("max-margin's rival policies or routes, told apart by a `policy` column.", MARGIN)
@@ -109,14 +88,10 @@ def fit(
     no_scaling: Annotated[
         bool, option("Keep the features' own units, as the textbooks do.", MARGIN, "--no-scaling")
     ] = False,
-    tolerance: Annotated[
-        float | None, option("The relative gap between the bounds at which to stop.", MARGIN)
-    ] = None,
+    tolerance: Annotated[float | None, option("The relative gap between the bounds at which to stop.", MARGIN)] = None,
     bootstrap: Annotated[int | None, option("Bootstrap draws over episodes, such as 200.", TRUST)] = None,
     folds: Annotated[int | None, option("Cross-validate over this many folds of episodes.", TRUST)] = None,
-    max_iterations: Annotated[
-        int | None, option("Stop after this many iterations, rounds or steps.", TRUST)
-    ] = None,
+    max_iterations: Annotated[int | None, option("Stop after this many iterations, rounds or steps.", TRUST)] = None,
     scheduler: Annotated[str | None, option("The address of a Dask scheduler that you trust.", TRUST)] = None,
     outer_product: Annotated[
         bool, option("Also show outer-product standard errors.", TRUST, "--outer-product")
@@ -131,12 +106,10 @@ def fit(
     for name in ("no_scaling", "scheduler", "outer_product", "column", "out", "as_json"):
         del given[name]
     try:
-        given["discount"] = discount if discount in (None, "estimate") else float(discount)  # type: ignore[arg-type]
+        given["discount"] = discount if discount in (None, "estimate") else float(discount)
         given["kinds"] = kinds and [int(count) for count in kinds.split(",")]
     except ValueError as error:
-        raise InputError(
-            f"--discount takes a number or 'estimate', and --kinds whole numbers: {error}."
-        ) from None
+        raise InputError(f"--discount takes a number or 'estimate', and --kinds whole numbers: {error}.") from None
     given |= {
         "bins": assignments(bins, "--bin"),
         "fix": assignments(fix, "--fix"),
@@ -172,14 +145,10 @@ def fit(
 def train(
     model: Model,
     out: Annotated[Path, option("Save the model with its new agent here.")],
-    env: Annotated[
-        str | None, option("Another environment with the same spaces. Default: the model's own.")
-    ] = None,
+    env: Annotated[str | None, option("Another environment with the same spaces. Default: the model's own.")] = None,
     settings: Annotated[
         list[str] | None,
-        option(
-            "An argument of the environment, as in g=15. Repeatable.", None, "--set", metavar="NAME=NUMBER"
-        ),
+        option("An argument of the environment, as in g=15. Repeatable.", None, "--set", metavar="NAME=NUMBER"),
     ] = None,
     steps: Annotated[int | None, option("Steps of the environment to learn from. Default 15,000.")] = None,
     seed: Seed = None,
@@ -189,11 +158,7 @@ def train(
     check_output(out, model)
     with working() as progress:
         if not hasattr(fitted := loaded(model), "train"):
-            raise InputError(
-                f"{model} is not a simulator's model. For a changed world, use `ulterior what-if`."
-            )
-        result = fitted.train(
-            env, arguments=assignments(settings, "--set"), steps=steps, seed=seed, progress=progress
-        )
+            raise InputError(f"{model} is not a simulator's model. For a changed world, use `ulterior what-if`.")
+        result = fitted.train(env, arguments=assignments(settings, "--set"), steps=steps, seed=seed, progress=progress)
     result.save(out)
     show(result, as_json)

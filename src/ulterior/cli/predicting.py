@@ -6,29 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import InputError
-from .common import (
-    AsJson,
-    By,
-    Columns,
-    Model,
-    Seed,
-    assignments,
-    check_output,
-    emit,
-    loaded,
-    option,
-    show,
-    working,
-)
+from .common import AsJson, By, Columns, Model, Seed, assignments, check_output, emit, loaded, option, show, working
 
-Out = Annotated[
-    Path | None, option("A table (.csv, .parquet, .md, .tex) or a map (.png, .svg, .pdf, .geojson).")
-]
+Out = Annotated[Path | None, option("A table (.csv, .parquet, .md, .tex) or a map (.png, .svg, .pdf, .geojson).")]
 Kind = Annotated[int | None, option("Which kind of demonstrator, in a mixture.", min=1)]
 Demand = Annotated[Path | None, option("origin, destination, demand. Default: the fitted trips.")]
-Places = Annotated[
-    str, typer.Argument(help="Links or nodes in travel order, joined by commas.", show_default=False)
-]
+Places = Annotated[str, typer.Argument(help="Links or nodes in travel order, joined by commas.", show_default=False)]
 
 
 def _routes(path: Path, by: str | None, kind: int | None) -> Any:
@@ -36,9 +19,7 @@ def _routes(path: Path, by: str | None, kind: int | None) -> Any:
     if (count := len(getattr(model, "kinds", ()))) or kind is not None:
         if kind is None or kind > count:
             raise InputError(
-                f"{path} is a mixture: choose --kind from 1 to {count}."
-                if count
-                else "--kind is for mixtures."
+                f"{path} is a mixture: choose --kind from 1 to {count}." if count else "--kind is for mixtures."
             )
         model = model.kinds[kind - 1]
     if not hasattr(model, "routes"):
@@ -59,9 +40,7 @@ def simulate(
     emit(table, out, network=getattr(fit, "world", None))
 
 
-def _changed_world(
-    old: Any, tables: dict[str, Any], change: Path | None, close: str | None, reader: Any
-) -> Any:
+def _changed_world(old: Any, tables: dict[str, Any], change: Path | None, close: str | None, reader: Any) -> Any:
     from ..fitting.options import refuse
     from ..network.network import Network
     from ..tabular.world import World
@@ -71,13 +50,12 @@ def _changed_world(
         refuse({"transitions": transitions, "features": features}, "on a network")
         if parts[0] is None:
             refuse(dict(zip(("turns", "nodes"), parts[1:], strict=True)), "without --links")
-        elif (parts[1] is None and old.listed_turns is not None) or (
-            parts[2] is None and old.coordinates is not None
-        ):
+        elif (parts[1] is None and old.listed_turns is not None) or (parts[2] is None and old.coordinates is not None):
             raise InputError(
-                "--links is a whole new network, so it needs the model's --turns and --nodes again. To change some links, use --change."
+                "--links is a whole new network, so it needs the model's --turns and --nodes again. "
+                "To change some links, use --change."
             )
-        new = old if parts[0] is None else Network.from_tables(*parts, columns=reader)
+        new: Any = old if parts[0] is None else Network.from_tables(*parts, columns=reader)
         new = new if change is None else new.with_features(reader(change, "changed links"))
         return new if close is None else new.closing(close.split(","))
     refuse({**dict(list(tables.items())[2:]), "change": change, "close": close}, "in a tabular world")
@@ -94,9 +72,7 @@ def what_if(
     links: Annotated[Path | None, option("A whole other network.")] = None,
     turns: Annotated[Path | None, option("Its turns.")] = None,
     nodes: Annotated[Path | None, option("Its nodes.")] = None,
-    change: Annotated[
-        Path | None, option("`link` and new feature values for some links, such as a toll.")
-    ] = None,
+    change: Annotated[Path | None, option("`link` and new feature values for some links, such as a toll.")] = None,
     close: Annotated[str | None, option("Links to close.", metavar="A,B")] = None,
     start: Annotated[str | None, option("The first state. Default: as the demonstrations began.")] = None,
     demand: Demand = None,
@@ -106,17 +82,9 @@ def what_if(
     as_json: AsJson = False,
 ) -> None:
     """Apply a model's reward to a changed world, and show what changes, with intervals."""
-    tables = {
-        "transitions": transitions,
-        "features": features,
-        "links": links,
-        "turns": turns,
-        "nodes": nodes,
-    }
+    tables = {"transitions": transitions, "features": features, "links": links, "turns": turns, "nodes": nodes}
     if not any([*tables.values(), change, close]):
-        raise InputError(
-            "Say what changes: --features or --transitions; on a network, --close, --change or --links."
-        )
+        raise InputError("Say what changes: --features or --transitions; on a network, --close, --change or --links.")
     check_output(out, model, change, demand, *tables.values())
     with working():
         from ..analysis import whatif
@@ -126,9 +94,7 @@ def what_if(
             raise InputError(
                 f"{model} is a simulator's model. Train an agent in the changed environment with `ulterior train`."
             )
-        reader = Reader(
-            {**getattr(fit, "kinds", [fit])[0].columns, **(assignments(column, "--column", str) or {})}
-        )
+        reader = Reader({**getattr(fit, "kinds", [fit])[0].columns, **(assignments(column, "--column", str) or {})})
         world = _changed_world(fit.world, tables, change, close, reader)
         result = whatif.what_if(fit, world, start=start, demand=demand and reader(demand, "demand"), by=by)
     if out is not None:
@@ -140,9 +106,7 @@ def route(
     model: Model,
     origin: str,
     destination: str,
-    samples: Annotated[
-        int | None, option("Draw this many routes, in place of the most likely one.", min=1)
-    ] = None,
+    samples: Annotated[int | None, option("Draw this many routes, in place of the most likely one.", min=1)] = None,
     by: By = None,
     kind: Kind = None,
     seed: Seed = None,
@@ -163,9 +127,7 @@ def route(
     emit(table, out, as_json, routes.network)
 
 
-def probability(
-    model: Model, places: Places, by: By = None, kind: Kind = None, as_json: AsJson = False
-) -> None:
+def probability(model: Model, places: Places, by: By = None, kind: Kind = None, as_json: AsJson = False) -> None:
     """The probability of a whole route, given its two ends."""
     import math
 
@@ -178,12 +140,7 @@ def probability(
 
 
 def flows(
-    model: Model,
-    demand: Demand = None,
-    by: By = None,
-    column: Columns = None,
-    out: Out = None,
-    as_json: AsJson = False,
+    model: Model, demand: Demand = None, by: By = None, column: Columns = None, out: Out = None, as_json: AsJson = False
 ) -> None:
     """The expected flow on every link, for a table of origin-destination demand."""
     check_output(out, model, demand)

@@ -41,14 +41,10 @@ def _table(model: Any, name: str) -> Any:
 def show(
     model: Model,
     table: Annotated[str | None, option(f"One of: {', '.join(TABLES)}.")] = None,
-    ratio: Annotated[
-        str | None, option("One weight in units of another, with its interval.", metavar="A,B")
-    ] = None,
+    ratio: Annotated[str | None, option("One weight in units of another, with its interval.", metavar="A,B")] = None,
     out: Annotated[
         Path | None,
-        option(
-            "Write the table as .csv, .parquet, .md or .tex; or the reward's map as .png, .svg, .pdf or .geojson."
-        ),
+        option("Write the table as .csv, .parquet, .md or .tex; or the reward's map as .png, .svg, .pdf or .geojson."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -57,13 +53,11 @@ def show(
     fit, suffix = loaded(model), out.suffix.lower() if out else ""
     if ratio is not None:
         if table or out or len(names := ratio.split(",")) != 2 or not hasattr(fit, "ratio"):
-            raise InputError(
-                "--ratio takes two features of one reward, as in left_turn,time, and no --table or --out."
-            )
+            raise InputError("--ratio takes two features of one reward, as in left_turn,time, and no --table or --out.")
         from ..results.record import plain
 
         interval = fit.ratio(*(name.strip() for name in names))
-        text = "{} / {} = {:.6g} (95% interval {:.6g} to {:.6g})".format(*names, *interval)
+        text = " / ".join(names) + " = {:.6g} (95% interval {:.6g} to {:.6g})".format(*interval)
         common.show(plain(interval._asdict()), True) if as_json else print(text)
     elif out is not None and suffix in common.PICTURES and table is None and hasattr(fit, "selection"):
         from .. import figures

@@ -45,9 +45,7 @@ def _steps(table: Table) -> Array:
     if steps.dtype == pl.String and (steps.head(1).str.contains(r"^\s*\d{4}-\d\d")).all():
         steps = steps.str.strip_chars()
         if (bad := ~steps.str.contains(r"^\d{4}-\d\d(-\d\d([ T]\d\d:[\d:.]+Z?)?)?$").fill_null(False)).any():
-            raise table.error(
-                bad.arg_max(), "'step' is not a time written as 2024-01-31 08:05:00, like the first."
-            )
+            raise table.error(bad.arg_max(), "'step' is not a time written as 2024-01-31 08:05:00, like the first.")
         return steps.str.replace("T", " ").rank("dense").to_numpy().astype(np.int64)
     if steps.dtype.is_temporal() and not steps.null_count():
         return steps.rank("dense").to_numpy().astype(np.int64)
@@ -81,14 +79,8 @@ def group(table: Table, unit: str) -> Episodes:
     episodes = Episodes(table, ids.labels.gather(codes[starts[:-1]]), starts, np.ones(len(ids.labels)), unit)
     if gaps.min(initial=1) == 0:
         raise episodes.error(gaps.argmin() + 1, "this step is listed twice.")
-    if (
-        unit == "episode"
-        and gaps.max(initial=1) > 1
-        and 0 < (skips := np.count_nonzero(gaps != 1)) < len(gaps) / 4
-    ):
-        note = episodes.error(
-            (gaps != 1).argmax() + 1, f"the step number skips, here and {skips - 1:,} more times."
-        )
+    if unit == "episode" and gaps.max(initial=1) > 1 and 0 < (skips := np.count_nonzero(gaps != 1)) < len(gaps) / 4:
+        note = episodes.error((gaps != 1).argmax() + 1, f"the step number skips, here and {skips - 1:,} more times.")
         episodes = episodes._replace(
             notes=(f"{note} Rows are taken as consecutive; split episodes where they are not.",)
         )
@@ -113,29 +105,21 @@ def from_lists(episodes: Any, unit: str, columns: tuple[str, ...]) -> Any:
     frames = []
     for number, episode in enumerate(episodes):
         if np.isscalar(episode) or len(episode) == 0:
-            raise InputError(
-                f"{unit.capitalize()} {number} of the list is {episode!r}, not a sequence of steps."
-            )
+            raise InputError(f"{unit.capitalize()} {number} of the list is {episode!r}, not a sequence of steps.")
         if not isinstance(episode, Mapping):
             if np.isscalar(episode[0]):
                 episode = [episode]
-            elif isinstance(episode, np.ndarray) or (
-                isinstance(episode, list) and isinstance(episode[0], tuple)
-            ):
+            elif isinstance(episode, np.ndarray) or (isinstance(episode, list) and isinstance(episode[0], tuple)):
                 episode = list(zip(*episode, strict=True))
             if len(episode) > len(columns):
-                raise InputError(
-                    f"{unit.capitalize()} {number} has {len(episode)} parts; expected {columns}."
-                )
+                raise InputError(f"{unit.capitalize()} {number} has {len(episode)} parts; expected {columns}.")
             episode = dict(zip(columns, episode, strict=False))
         if any(np.ndim(values) > 1 for values in episode.values()):
             raise InputError(
                 f"{unit.capitalize()} {number} has several numbers a step. Put them in a table and bin "
                 "them (--bin COLUMN=WIDTH), or learn in a simulator (--env ID)."
             )
-        parts = {
-            name: pl.Series(name, values, strict=False) for name, values in episode.items() if np.ndim(values)
-        }
+        parts = {name: pl.Series(name, values, strict=False) for name, values in episode.items() if np.ndim(values)}
         size = max(map(len, parts.values()), default=0)
         if any(len(part) < size - (name != columns[0]) for name, part in parts.items()):
             raise InputError(f"{unit.capitalize()} {number} has lists of different lengths.")

@@ -32,11 +32,7 @@ class Source(NamedTuple):
         table, columns = self.table, {}
         for name in dict.fromkeys([*selection.columns, *others]):
             if name in table:
-                values = (
-                    table[name].cast(pl.String)
-                    if name in selection.levels
-                    else table.numbers(name, optional=True)
-                )
+                values = table[name].cast(pl.String) if name in selection.levels else table.numbers(name, optional=True)
                 columns[table[name].name] = values
         return self._replace(table=Table("The model's own table", pl.DataFrame(columns)))
 
@@ -78,9 +74,7 @@ class Selection:
         return tuple(name for column in self.columns for name in self.names_of(column))
 
     def names_of(self, column: str) -> list[str]:
-        return (
-            [f"{column}={level}" for level in self.levels[column][1:]] if column in self.levels else [column]
-        )
+        return [f"{column}={level}" for level in self.levels[column][1:]] if column in self.levels else [column]
 
     def index(self, name: str) -> int:
         names = self.names
@@ -109,9 +103,7 @@ class Features:
     def scale(self) -> Array:
         """Each feature's standard deviation over the moves or, for a constant one, its size."""
         means = self.values.mean(axis=1)
-        spread = np.array(
-            [np.linalg.norm(values - mean) for values, mean in zip(self.values, means, strict=True)]
-        )
+        spread = np.array([np.linalg.norm(values - mean) for values, mean in zip(self.values, means, strict=True)])
         spread /= np.sqrt(self.values.shape[1])
         return np.where(spread > 1e-12 * np.abs(means), spread, np.where(means == 0, 1.0, np.abs(means)))
 
@@ -119,14 +111,10 @@ class Features:
 def find_source(world: Featured, column: str) -> Source:
     found = [source for source in world.sources if column in source.table]
     if len(found) > 1:
-        raise InputError(
-            f"Both {found[0].table.name} and {found[1].table.name} have a column {column!r}. Rename one."
-        )
+        raise InputError(f"Both {found[0].table.name} and {found[1].table.name} have a column {column!r}. Rename one.")
     built_in = {key(name): make for name, make in world.built_in().items()}
     if not found and key(column) not in built_in:
-        known = [name for source in world.sources for name in source.table.frame.columns] + list(
-            world.built_in()
-        )
+        known = [name for source in world.sources for name in source.table.frame.columns] + list(world.built_in())
         raise InputError(f"There is no feature column {column!r}. Those available are {listing(known, 30)}.")
     return found[0] if found else built_in[key(column)]()
 
@@ -139,9 +127,7 @@ def _is_category(table: Table, column: str) -> bool:
     if values.cast(pl.Float64, strict=False).null_count() == values.null_count():
         return False
     numeric = (
-        table.text(column)
-        .drop_nulls()
-        .str.contains(r"^(true|false|[-+−($€£ ]*\.?\d[\d.,' ]*(e[-+]?\d+)?\s*[%)$€£]?)$")
+        table.text(column).drop_nulls().str.contains(r"^(true|false|[-+−($€£ ]*\.?\d[\d.,' ]*(e[-+]?\d+)?\s*[%)$€£]?)$")
     )
     return 2 * numeric.sum() < len(numeric)
 
@@ -157,9 +143,7 @@ def _missing(world: Featured, source: Source, column: str, move: int) -> InputEr
     return source.table.error(row, f"{column!r} is missing for {world.describe(move)}.")
 
 
-def _levels(
-    world: Featured, source: Source, column: str, known: Sequence[str] | None
-) -> tuple[tuple[str, ...], Array]:
+def _levels(world: Featured, source: Source, column: str, known: Sequence[str] | None) -> tuple[tuple[str, ...], Array]:
     """A category's levels, and each move's place among them (ZERO where it has none)."""
     ids = encode(source.table[column])
     codes, labels = _by_move(source, ids.codes, ABSENT, ZERO), ids.labels.cast(pl.String)
@@ -175,9 +159,7 @@ def _levels(
     return tuple(known), Ids(labels, np.maximum(codes, -1)).among(pl.Series(known))
 
 
-def encode_features(
-    world: Featured, columns: Sequence[str] | Selection, categories: Sequence[str] = ()
-) -> Features:
+def encode_features(world: Featured, columns: Sequence[str] | Selection, categories: Sequence[str] = ()) -> Features:
     """The features for these columns, or for a selection that was made in another world."""
     known = columns.levels if isinstance(columns, Selection) else None
     columns = columns.columns if isinstance(columns, Selection) else tuple(columns)

@@ -122,8 +122,9 @@ def find(values: pl.Series, labels: pl.Series) -> Array:
         known, wanted = labels.to_numpy(), values.to_numpy()
         places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
         return np.where(known[places] == wanted, places, -1).astype(np.int32)
-    places = pl.Series(np.arange(len(labels), dtype=np.int32))
-    return values.replace_strict(labels, places, default=-1).to_numpy(writable=True)
+    return values.replace_strict(labels, pl.Series(np.arange(len(labels), dtype=np.int32)), default=-1).to_numpy(
+        writable=True
+    )
 
 
 def union(*sets: pl.Series) -> pl.Series:

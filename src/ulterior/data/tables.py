@@ -76,14 +76,9 @@ class Table:
         if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):
             raise InputError(f"{self.name}: column {column!r} holds {values.dtype}, not one label a row.")
         ids = encode(values)
-        if (
-            ids.labels.dtype == pl.String
-            and (rounded := ids.labels.str.contains(r"^\d(\.\d+)?[eE]\+?[1-9]\d$")).any()
-        ):
+        if ids.labels.dtype == pl.String and (rounded := ids.labels.str.contains(r"^\d(\.\d+)?[eE]\+?[1-9]\d$")).any():
             row = (ids.codes == rounded.arg_max()).argmax()
-            raise self.error(
-                row, f"{column} {ids(row)} is a long identifier rounded to a float. Save it as text."
-            )
+            raise self.error(row, f"{column} {ids(row)} is a long identifier rounded to a float. Save it as text.")
         if not optional and ids.codes.min(initial=0) < 0:
             raise self.error(ids.codes.argmin(), f"{column!r} is empty.")
         return ids
@@ -157,9 +152,7 @@ def _read_file(path: Path) -> Table:
     if not header:
         raise InputError(f"{path} is empty.")
     if any(mark in header for mark in "\0\r\ufffd"):
-        raise InputError(
-            f"{path} is neither Parquet nor UTF-8 text with ordinary line ends. Save it as CSV UTF-8."
-        )
+        raise InputError(f"{path} is neither Parquet nor UTF-8 text with ordinary line ends. Save it as CSV UTF-8.")
     separator = max(",;\t|", key="".join(header.split('"')[::2]).count)
     try:
         frame = pl.read_csv(path, separator=separator, infer_schema=False, skip_lines=skipped, glob=False)
@@ -171,9 +164,7 @@ def _read_file(path: Path) -> Table:
             cause = "it is not UTF-8 text; save it as CSV UTF-8"
         elif '"' in cause or "malformed" in cause:
             cause = "a quotation mark is not closed, or stands inside an unquoted field"
-        raise InputError(
-            f"{path} cannot be read: {cause}. The line taken as its header is {header[:200]!r}."
-        ) from None
+        raise InputError(f"{path} cannot be read: {cause}. The line taken as its header is {header[:200]!r}.") from None
     return Table(str(path), frame, header, skipped + 2)
 
 
@@ -190,9 +181,9 @@ def _frame(source: Any) -> pl.DataFrame:
         [
             pl.Series(str(name), column.to_numpy())
             if isinstance(column.dtype, np.dtype) and column.dtype != object
-            else pl.Series(
-                str(name), column.astype(str).to_numpy(object).tolist(), pl.String, strict=False
-            ).scatter(np.flatnonzero(column.isna()), None)
+            else pl.Series(str(name), column.astype(str).to_numpy(object).tolist(), pl.String, strict=False).scatter(
+                np.flatnonzero(column.isna()), None
+            )
             for name, column in (source.reset_index(named) if named else source).items()
         ]
     )
@@ -200,7 +191,8 @@ def _frame(source: Any) -> pl.DataFrame:
 
 def _tidy(table: Table) -> Table:
     """Drop wholly empty rows and unnamed columns that are empty or only count the rows."""
-    frame, names = table.frame, {}
+    frame = table.frame
+    names: dict[str, str] = {}
     for name in frame.columns:
         base = name.split("_duplicated_")[0].strip()
         if base and not base.startswith("Unnamed: "):
@@ -255,9 +247,7 @@ class Reader:
             name = source if isinstance(source, str | os.PathLike) else f"The {role} table"
             raise InputError(f"{name} cannot be read: {str(error).splitlines()[0]}.") from None
         table = _tidy(table)
-        found = {
-            ours: theirs for ours, theirs in self.columns.items() if all(name in table for name in theirs)
-        }
+        found = {ours: theirs for ours, theirs in self.columns.items() if all(name in table for name in theirs)}
         self._found |= set(found)
         renames = {table[theirs[0]].name: ours for ours, theirs in found.items() if len(theirs) == 1}
         displaced = {table[ours].name: f"{ours} (as read)" for ours in renames.values() if ours in table}

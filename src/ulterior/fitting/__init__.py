@@ -47,36 +47,24 @@ def _mixture(job: Job, pooled: Trained, reader: Reader) -> Fit | Mixture:
     assert problem is not None and pooled.optimum is not None
     record = _record(job, problem)
     fits = {
-        count: fit_kinds(
-            problem, pooled.optimum, count, options.seed or 0, options.most(1000), options.progress
-        )
+        count: fit_kinds(problem, pooled.optimum, count, options.seed or 0, options.most(1000), options.progress)
         for count in options.counts
         if count > 1
     }
     rows = [(1, pooled.estimate.log_likelihood, pooled.estimate.parameters)] * (1 in options.counts)
     rows += [(count, float(kinds.by_episode @ weights), kinds.parameters) for count, kinds in fits.items()]
     table = pl.DataFrame(rows, ["kinds", "log_likelihood", "parameters"], orient="row")
-    table = table.with_columns(
-        bic=pl.col("parameters") * np.log(weights.sum()) - 2 * pl.col("log_likelihood")
-    )
+    table = table.with_columns(bic=pl.col("parameters") * np.log(weights.sum()) - 2 * pl.col("log_likelihood"))
     if (count := table["kinds"][table["bic"].arg_min() or 0]) == 1:
         note = "One kind of demonstrator has the lowest BIC, so this is an ordinary fit."
         return _result(
-            job,
-            replace(pooled.estimate, rounds=table, warnings=(*pooled.estimate.warnings, note)),
-            record,
-            reader,
+            job, replace(pooled.estimate, rounds=table, warnings=(*pooled.estimate.warnings, note)), record, reader
         )
     best, kinds = fits[count], []
     for estimate, own in zip(best.estimates, best.problems, strict=True):
         own_job = job._replace(demos=job.demos.weighted(own.likelihood.weights))
         kinds.append(
-            _result(
-                job,
-                with_counts(job, estimate, own),
-                replace(_record(own_job, own), starts=record.starts),
-                reader,
-            )
+            _result(job, with_counts(job, estimate, own), replace(_record(own_job, own), starts=record.starts), reader)
         )
     membership = pl.DataFrame([job.demos.labels.alias("episode"), *membership_columns(best.membership)])
     record = Record.of(job.demos, best.by_episode, tally=record.tally)
@@ -86,9 +74,7 @@ def _mixture(job: Job, pooled: Trained, reader: Reader) -> Fit | Mixture:
 def _run(job: Job, reader: Reader, free_discount: bool) -> Fit | Mixture:
     options = job.options
     if options.kinds is not None:
-        return _mixture(
-            job, train(job._replace(options=replace(options, max_iterations=None)), job.demos), reader
-        )
+        return _mixture(job, train(job._replace(options=replace(options, max_iterations=None)), job.demos), reader)
     job, trained = repeats.estimate_discount(job) if free_discount else (job, train(job, job.demos))
     record = _record(job, trained.problem)
     if trained.estimate.converged or trained.estimate.bounded:
@@ -133,15 +119,10 @@ def fit(
     lists them all. The result is a `Fit`, a `Mixture` (with `kinds`) or a `SimulatorFit` (with `env`).
     If it cannot be trusted, its `converged` is false and a `FitWarning` is issued.
     """
-    tabular = {
-        "transitions": transitions,
-        "features": features,
-        "discount": discount,
-        "horizon": horizon,
-        "bins": bins,
-    }
+    tabular = {"transitions": transitions, "features": features, "discount": discount, "horizon": horizon, "bins": bins}
     network = {"links": links, "turns": turns, "nodes": nodes, "coordinates": coordinates}
     reader, own = Reader(columns), {name: options.pop(name, None) for name in SIMULATOR_OPTIONS}
+    result: Any
     if env is not None:
         from ..simulator.fitting import fit_simulator
 
@@ -163,9 +144,7 @@ def fit(
         refuse(own, "without --env")
         with single_threaded_blas():
             job = prepare(
-                demos,
-                Tables(world=world, tabular=tabular, network=network, reader=reader),
-                Options.of(options),
+                demos, Tables(world=world, tabular=tabular, network=network, reader=reader), Options.of(options)
             )
             result = _run(job, reader, discount == ESTIMATE)
     if not result.trustworthy:

@@ -72,9 +72,7 @@ def _hold(client: Any, value: Any) -> Any:
         return client.submit(lambda: value, pure=False)
 
 
-def _likelihood(
-    job: str, network: Network, part: int, source: Any, reader: Reader, bridging: bool
-) -> TripLikelihood:
+def _likelihood(job: str, network: Network, part: int, source: Any, reader: Reader, bridging: bool) -> TripLikelihood:
     with _lock:
         kept = _cache.setdefault(job, {"network": network})
         for old in list(_cache)[:-2]:
@@ -135,9 +133,7 @@ class ShardedTrips:
             table = standard_names(demos_table(source, reader, trips=True))
             trips = table.ids("trip")
             part_of, reader = trips.codes.astype(np.int64) * threads // len(trips.labels), Reader()
-            sources = [
-                _hold(client, table.take(np.flatnonzero(part_of == part))) for part in np.unique(part_of)
-            ]
+            sources = [_hold(client, table.take(np.flatnonzero(part_of == part))) for part in np.unique(part_of)]
         job, shared = uuid.uuid4().hex, _hold(client, replace(network))
         places = [(job, shared, part, own, reader) for part, own in enumerate(sources)]
         parts = _run(client, _describe, places, lambda _: (False,))
@@ -146,7 +142,8 @@ class ShardedTrips:
             raise InputError(f"{source}: some parts give trips as links, and others as nodes.")
         if (repeated := sharded.labels.is_duplicated()).any():
             raise InputError(
-                f"{source}: trip {str(sharded.labels[repeated.arg_max() or 0])!r} is in several parts. Keep each trip in one."
+                f"{source}: trip {str(sharded.labels[repeated.arg_max() or 0])!r} is in several "
+                "parts. Keep each trip in one."
             )
         return sharded
 
@@ -192,19 +189,11 @@ class ShardedTrips:
 
 
 def _run(
-    client: Any,
-    function: Callable[..., Any],
-    places: list[tuple[Any, ...]],
-    more: Callable[[int], tuple[Any, ...]],
+    client: Any, function: Callable[..., Any], places: list[tuple[Any, ...]], more: Callable[[int], tuple[Any, ...]]
 ) -> list[Any]:
     """One task a part, each on the worker that had it last time for as long as that worker lives."""
-    workers = [worker for worker, threads in sorted(client.nthreads().items()) for _ in range(threads)] or [
-        None
-    ]
-    hints = (
-        {"workers": [worker], "allow_other_workers": True} if worker else {}
-        for worker in workers * len(places)
-    )
+    workers = [worker for worker, threads in sorted(client.nthreads().items()) for _ in range(threads)] or [None]
+    hints = ({"workers": [worker], "allow_other_workers": True} if worker else {} for worker in workers * len(places))
     return _gather(
         client,
         [

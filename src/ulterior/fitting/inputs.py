@@ -20,9 +20,27 @@ from ..tabular.world import World
 from .options import Options, names, refuse
 
 ROLES = (
-    "episode", "step", "state", "action", "next_state", "terminated", "weight", "probability", "policy",
-    "trip", "link", "node", "from_node", "to_node", "from_link", "to_link", "directed", "x", "y", "length",
-)  # fmt: skip
+    "episode",
+    "step",
+    "state",
+    "action",
+    "next_state",
+    "terminated",
+    "weight",
+    "probability",
+    "policy",
+    "trip",
+    "link",
+    "node",
+    "from_node",
+    "to_node",
+    "from_link",
+    "to_link",
+    "directed",
+    "x",
+    "y",
+    "length",
+)
 ESTIMATE = "estimate"  # as a discount
 
 
@@ -77,10 +95,7 @@ def _on_network(source: Any, tables: Tables, options: Options) -> Job:
 
 def _tabular(table: Table, tables: Tables, options: Options) -> Job:
     given, reader, world, log = tables.tabular, tables.reader, tables.world, None
-    timing = {
-        "discount": 0.5 if given["discount"] == ESTIMATE else given["discount"],
-        "horizon": given["horizon"],
-    }
+    timing = {"discount": 0.5 if given["discount"] == ESTIMATE else given["discount"], "horizon": given["horizon"]}
     if isinstance(timing["discount"], str):
         raise InputError(f"The discount is {timing['discount']!r}; give a number, or {ESTIMATE!r}.")
     coding = world.coding if isinstance(world, World) else Coding.of(reader, given["bins"], "state" in table)
@@ -89,13 +104,9 @@ def _tabular(table: Table, tables: Tables, options: Options) -> Job:
         refuse({name: given[name] for name in ("transitions", "bins")}, "when a world is given whole")
         if changes := {name: value for name, value in timing.items() if value is not None}:
             world = replace(world, **changes)
-        world = (
-            world if given["features"] is None else world.with_features(reader(given["features"], "features"))
-        )
+        world = world if given["features"] is None else world.with_features(reader(given["features"], "features"))
     elif given["transitions"] is not None:
-        world = World.from_tables(
-            given["transitions"], given["features"], **timing, columns=reader, bins=coding
-        )
+        world = World.from_tables(given["transitions"], given["features"], **timing, columns=reader, bins=coding)
     elif is_policy:
         raise InputError(
             f"{table.name} is a policy, not episodes, so the dynamics cannot be estimated. Give --transitions."
@@ -107,20 +118,17 @@ def _tabular(table: Table, tables: Tables, options: Options) -> Job:
         world = estimate(log := read_log(table, coding), coding, features, **timing)
 
     columns = tuple(world.default_columns()) if options.use is None else names(options.use)
-    options = options.settled(
-        bool(columns), network=False, estimated=log is not None and world.estimated != "moves"
-    )
+    options = options.settled(bool(columns), network=False, estimated=log is not None and world.estimated != "moves")
     if not columns and world.gamma == 1 and world.horizon is None and world.dynamics.terminal.any():
         columns = ("step_constant",)  # which keeps the values finite
     if is_policy:
         refuse({"history": options.history}, "on a known policy")
-        base = demos = KnownExpert.read(table, world, options.start)
-    else:
-        refuse({"start": options.start}, "on episodes, which have their own first states")
-        base = index(log or read_log(table, coding), world)
-        world = remembering(world, options.history) if options.history else world
-        demos = lift(base, world)
-    return Job(world, demos, encode_features(world, columns, names(options.categories)), options, base)
+        expert = KnownExpert.read(table, world, options.start)
+        return Job(world, expert, encode_features(world, columns, names(options.categories)), options, expert)
+    refuse({"start": options.start}, "on episodes, which have their own first states")
+    base = index(log or read_log(table, coding), world)
+    world = remembering(world, options.history) if options.history else world
+    return Job(world, lift(base, world), encode_features(world, columns, names(options.categories)), options, base)
 
 
 def prepare(source: Any, tables: Tables, options: Options) -> Job:
@@ -140,6 +148,7 @@ def prepare(source: Any, tables: Tables, options: Options) -> Job:
     remembers = job.options.reward == "tabular" and options.per != "link"
     if options.history and not remembers and "revisit" not in map(key, job.features.selection.columns):
         raise InputError(
-            "--history has no effect unless the reward can see it. Add --reward tabular, or the feature 'revisit' to --use."
+            "--history has no effect unless the reward can see it. "
+            "Add --reward tabular, or the feature 'revisit' to --use."
         )
     return job

@@ -23,9 +23,7 @@ _POSITIVE = ("ridge", "penalty", "learning_rate", "multiplier", "tolerance", "sl
 
 
 def flag(name: str) -> str:
-    return "--" + {"client": "scheduler", "scaling": "no-scaling", "bins": "bin"}.get(name, name).replace(
-        "_", "-"
-    )
+    return "--" + {"client": "scheduler", "scaling": "no-scaling", "bins": "bin"}.get(name, name).replace("_", "-")
 
 
 def refuse(given: Mapping[str, Any], where: str) -> None:
@@ -36,9 +34,7 @@ def refuse(given: Mapping[str, Any], where: str) -> None:
 
 
 def names(value: str | Sequence[str] | None) -> tuple[str, ...]:
-    return tuple(
-        name.strip() for name in (value.split(",") if isinstance(value, str) else value or ()) if name.strip()
-    )
+    return tuple(name.strip() for name in (value.split(",") if isinstance(value, str) else value or ()) if name.strip())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,9 +81,7 @@ class Options:
         )
         for name, choices in _CHOICES.items():
             if getattr(options, name) not in (None, *choices):
-                raise InputError(
-                    f"{flag(name)} is {getattr(options, name)!r}; choose from {listing(choices)}."
-                )
+                raise InputError(f"{flag(name)} is {getattr(options, name)!r}; choose from {listing(choices)}.")
         for name, least in _LEAST.items():
             if (value := getattr(options, name)) is not None and not (
                 isinstance(value, int | np.integer) and value >= least
@@ -167,10 +161,7 @@ class Options:
                 not linear or not single or resampled or (estimated and likelihood),
                 "a fit that draws random numbers",
             ),
-            "client": (
-                resampled or (network and likelihood),
-                "--bootstrap, --folds, or a likelihood on a network",
-            ),
+            "client": (resampled or (network and likelihood), "--bootstrap, --folds, or a likelihood on a network"),
         }
         for name, (applicable, where) in applies.items():
             refuse({} if applicable else {name: getattr(self, name)}, f"here: it needs {where}")

@@ -47,24 +47,18 @@ def bootstrap(job: Job, trained: Trained) -> Estimate:
     estimate, options, count = trained.estimate, job.options, job.options.bootstrap or 0
     options.progress(f"{count} bootstrap draws")
     job.demos.weighted(job.demos.weights)  # A known policy refuses here.
-    if trained.problem is not None and trained.optimum is not None:
+    if trained.problem is not None and trained.optimum is not None and trained.scores is not None:
         run = resampling.likelihood_draws(trained.problem, trained.optimum, trained.scores, options.seed or 0)
     else:
-        run = partial(
-            resampling.refitted_draws, partial(_refit, _portable(job)), job.demos, options.seed or 0
-        )
+        run = partial(resampling.refitted_draws, partial(_refit, _portable(job)), job.demos, options.seed or 0)
     workers = cores() if options.client is None else sum(options.client.nthreads().values())
     parts = _spread(job, run, np.array_split(np.arange(count), max(1, min(count, max(workers, count // 50)))))
     draws = np.array([np.broadcast_to(draw, estimate.weights.shape) for part in parts for draw in part])
     if len(draws := draws[~np.isnan(draws).any(axis=1)]) < 0.95 * count:
         note = f"{count - len(draws)} of {count} bootstrap draws failed, so there are no bootstrap intervals."
         return replace(estimate, warnings=(*estimate.warnings, note))
-    notes = [f"{count - len(draws)} of {count} bootstrap draws failed, and are left out."] * (
-        len(draws) < count
-    )
-    covariance = np.atleast_2d(np.cov(draws.T)) + 0 * estimate.covariances.get(
-        "hessian", 0
-    )  # which keeps its NaNs
+    notes = [f"{count - len(draws)} of {count} bootstrap draws failed, and are left out."] * (len(draws) < count)
+    covariance = np.atleast_2d(np.cov(draws.T)) + 0 * estimate.covariances.get("hessian", 0)  # which keeps its NaNs
     return replace(
         estimate,
         draws=draws,
@@ -82,12 +76,8 @@ def _fold(job: Job, fold_of: Array, start: Array | None, fold: int) -> dict[str,
         "decisions": float(demos.weights * held @ demos.decisions),
     }
     if trained.problem is not None:
-        return row | {
-            "log_likelihood": float(trained.problem.likelihood.by_episode() @ (demos.weights * held))
-        }
-    reward = Fit(
-        job.world, job.options.method, job.features.selection, trained.estimate, Record.of(demos)
-    ).reward
+        return row | {"log_likelihood": float(trained.problem.likelihood.by_episode() @ (demos.weights * held))}
+    reward = Fit(job.world, job.options.method, job.features.selection, trained.estimate, Record.of(demos)).reward
     values, weights = agreements(demos, reward)  # type: ignore[arg-type]
     return row | {"agreement": weighted_mean(values, weights * held)}
 
@@ -119,9 +109,7 @@ def widen_for_dynamics(job: Job, trained: Trained) -> Estimate:
         )
     note = "The intervals allow for the estimated dynamics; the standard errors take them as known."
     return replace(
-        estimate,
-        added=added + (0 if estimate.added is None else estimate.added),
-        warnings=(*estimate.warnings, note),
+        estimate, added=added + (0 if estimate.added is None else estimate.added), warnings=(*estimate.warnings, note)
     )
 
 
@@ -138,13 +126,7 @@ def estimate_discount(job: Job) -> tuple[Job, Trained]:
     from scipy.optimize import brentq, minimize_scalar
 
     options = job.options
-    if (
-        options.method != "causal"
-        or options.reward != "linear"
-        or options.kinds
-        or options.bootstrap
-        or options.folds
-    ):
+    if options.method != "causal" or options.reward != "linear" or options.kinds or options.bootstrap or options.folds:
         raise InputError(
             "The discount is estimated for one linear reward by --method causal, with no --bootstrap or --folds."
         )
@@ -159,11 +141,7 @@ def estimate_discount(job: Job) -> tuple[Job, Trained]:
             )
             near = fits[min(fits, key=lambda known: abs(known - discount))][1] if fits else None
             optimum = problem.maximise(100, resampling.quiet, near)
-            point = (
-                optimum.parameters
-                if np.abs(optimum.parameters).max(initial=0) < 20
-                else 0 * optimum.parameters
-            )
+            point = optimum.parameters if np.abs(optimum.parameters).max(initial=0) < 20 else 0 * optimum.parameters
             fits[discount] = (
                 optimum.value - problem.penalty @ optimum.parameters**2 / 2,
                 point,
@@ -173,9 +151,7 @@ def estimate_discount(job: Job) -> tuple[Job, Trained]:
 
     peak = int(np.argmax([profile(discount) for discount in _GRID]))
     bounds = _GRID[max(peak - 1, 0)], _GRID[min(peak + 1, len(_GRID) - 1)]
-    minimize_scalar(
-        lambda discount: -profile(discount), bounds=bounds, options={"xatol": 1e-4 * (1 - bounds[0])}
-    )
+    minimize_scalar(lambda discount: -profile(discount), bounds=bounds, options={"xatol": 1e-4 * (1 - bounds[0])})
     best = max(fits, key=profile)
     level, tried = profile(best) - _DROP, sorted(fits)
     inside = [i for i, discount in enumerate(tried) if profile(discount) >= level]
@@ -201,13 +177,15 @@ def estimate_discount(job: Job) -> tuple[Job, Trained]:
         )
     elif best > 0.9995 or best < 1e-3:
         notes.append(f"The best discount lies at the edge of the range tried, 0 to {_GRID[-1]}.")
-    table = pl.DataFrame(
-        {"discount": sorted(fits), "log_likelihood": [profile(discount) for discount in sorted(fits)]}
-    )
+    table = pl.DataFrame({"discount": sorted(fits), "log_likelihood": [profile(discount) for discount in sorted(fits)]})
     estimate = trained.estimate
     return job, trained._replace(
         estimate=replace(
-            estimate, discount=(best, float(low), float(high)), rounds=table, added=np.outer(shift, shift),
-            parameters=(estimate.parameters or 0) + 1, warnings=(*estimate.warnings, *notes),
+            estimate,
+            discount=(best, float(low), float(high)),
+            rounds=table,
+            added=np.outer(shift, shift),
+            parameters=(estimate.parameters or 0) + 1,
+            warnings=(*estimate.warnings, *notes),
         )
-    )  # fmt: skip
+    )

@@ -1,7 +1,7 @@
 """Running the method that the options ask for, on one set of demonstrations."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from ..methods.estimate import Estimate
 from ..methods.linear import LinearProblem
 from ..methods.newton import Optimum
 from ..results.transfer import place_labels
-from ..rewards.families import Family, Free, Linear
+from ..rewards.families import Free, Linear
 from .inputs import Job
+
+if TYPE_CHECKING:
+    from ..rewards.neural import NeuralFamily
 
 
 class Trained(NamedTuple):
@@ -30,12 +33,10 @@ class Trained(NamedTuple):
 def linear_part(job: Job) -> Linear:
     selection, fix = job.features.selection, job.options.fix or {}
     weights = selection.vector(fix)
-    return Linear(
-        job.features, {k: weights[k] for k in map(selection.index, fix)}, job.options.scaling is None
-    )
+    return Linear(job.features, {k: weights[k] for k in map(selection.index, fix)}, job.options.scaling is None)
 
 
-def _richer(job: Job, linear: Linear, start: Array) -> Family:
+def _richer(job: Job, linear: Linear, start: Array) -> "Free | NeuralFamily":
     if job.options.reward == "neural":
         from ..rewards.neural import NeuralFamily
 
@@ -62,14 +63,7 @@ def _by_likelihood(job: Job, demos: Demonstrations, start: Array | None) -> Trai
         curvature = np.diag(optimum.information)[: len(linear.free)]
         return Trained(
             descent.fit_effects(
-                demos,
-                likelihood,
-                family,
-                curvature,
-                options.penalty,
-                seed,
-                options.most(10_000),
-                options.progress,
+                demos, likelihood, family, curvature, options.penalty, seed, options.most(10_000), options.progress
             ),
             problem,
         )
@@ -86,17 +80,11 @@ def _by_margin(job: Job, demos: Demonstrations) -> Estimate:
     if options.method in ("apprenticeship", "max-margin"):
         contest = demos.contest(None)
         if options.rivals is not None:
-            return matching.against_rivals(
-                contest, linear, *contest.rivals(Reader()(options.rivals, "rivals"))
-            )
-        return matching.match(
-            contest, linear, options.method, options.tolerance or 1e-4, options.most(2000), progress
-        )
+            return matching.against_rivals(contest, linear, *contest.rivals(Reader()(options.rivals, "rivals")))
+        return matching.match(contest, linear, options.method, options.tolerance or 1e-4, options.most(2000), progress)
     contest, cost = demos.contest(options.divergence or "disagreement"), options.slack_cost or 1.0
     if options.method == "divergence-margin":
-        return margins.divergence_margin(
-            contest, linear, cost, options.tolerance or 1e-7, options.most(2000), progress
-        )
+        return margins.divergence_margin(contest, linear, cost, options.tolerance or 1e-7, options.most(2000), progress)
     settings: Any = cost, options.multiplier, options.tolerance or 1e-2, options.most(1000), progress
     if options.reward == "linear":
         return margins.lagrangian(contest, linear, linear, *settings)
@@ -122,6 +110,6 @@ def with_counts(job: Job, estimate: Estimate, problem: LinearProblem) -> Estimat
     """The gradient is the expert's feature totals less the model's."""
     likelihood, values = problem.likelihood, job.features.values
     tally = likelihood.tally()
-    visits = np.bincount(tally.move, tally.count, job.world.moves)
+    visits = np.bincount(tally.move, tally.times, job.world.moves)
     counts = np.array([values @ visits, values @ (visits - likelihood.gradient())])
     return replace(estimate, counts=counts / likelihood.weights.sum())

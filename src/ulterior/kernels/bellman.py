@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Array, helper, inline, kernel
+from .jit import Array, Index, helper, inline, kernel
 from .lanes import at, exp, load, put, row, spread, store
 
 Rows = tuple[Array, Array, Array]
@@ -25,7 +25,7 @@ def _expect(indptr: Array, indices: Array, weights: Array, pair: int, x: Array) 
 
 
 @helper
-def _exponentiate(x: Array, start: int, stop: int) -> None:
+def _exponentiate(x: Array, start: Index, stop: Index) -> None:
     for i in range(start, stop, 8):
         store(at(x, i), stop - i, exp(load(at(x, i), stop - i)))
 
@@ -39,9 +39,7 @@ def expected_q(rows: Rows, weights: Array, reward: Array, after: Array, q: Array
 
 
 @kernel
-def optimistic_q(
-    rows: Rows, chances: Array, reward: Array, after: Array, q: Array, weights: Array, span: Any
-) -> None:
+def optimistic_q(rows: Rows, chances: Array, reward: Array, after: Array, q: Array, weights: Array, span: Any) -> None:
     """Q = r + log E[exp V′], and each outcome's share of that mean."""
     first, indptr, indices = rows
     start, stop = first[span[0]], first[span[1]]
@@ -98,9 +96,7 @@ def harden(first: Array, q: Array, values: Array, policy: Array, slack: float, s
 
 
 @kernel
-def push(
-    rows: Rows, weights: Array, policy: Array, mass: Array, flow: Array, after: Array, span: Any
-) -> None:
+def push(rows: Rows, weights: Array, policy: Array, mass: Array, flow: Array, after: Array, span: Any) -> None:
     """Add π · mass to `flow`, then add that flow's outcomes to `after`."""
     first, indptr, indices = rows
     for s in range(span[0], span[1]):
@@ -129,7 +125,8 @@ def chain_pattern(rows: Rows) -> tuple[Array, Array, Array, Array]:
     starts, diagonal, place = np.zeros(n + 1, np.uint32), np.empty(n, np.uint32), np.zeros(n, np.uint32)
     columns, slots = np.empty(len(indices) + n, np.uint32), np.empty_like(indices)
     for s in range(n):
-        start = used = np.int64(starts[s])
+        start: Index = np.int64(starts[s])
+        used: Index = start
         columns[used], place[s] = s, used + 1
         used += 1
         for entry in range(indptr[first[s]], indptr[first[s + 1]]):
@@ -222,11 +219,7 @@ def advantages(
     _, indptr, indices = rows
     states, pairs, following = seen
     for i in range(span[0], span[1]):
-        later = (
-            _expect(indptr, indices, weights, pairs[i], after)
-            if following[i] < 0
-            else row(after, following[i])
-        )
+        later = _expect(indptr, indices, weights, pairs[i], after) if following[i] < 0 else row(after, following[i])
         put(result, i, row(features, pairs[i]) + later - row(now, states[i]))
 
 

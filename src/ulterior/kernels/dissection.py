@@ -93,9 +93,7 @@ def _group(indptr: Array, indices: Array, order: Array, rank: Array, limit: int,
         if up >= 0:
             k = pivots[i] + pivots[up]
             padding = zeros[i] + zeros[up] + pivots[i] * (pivots[up] + count[up] - count[i])
-            merged = k <= 8 or (
-                k <= MOST_PIVOTS and padding <= (0.5 if k <= 16 else 0.2) * k * (k / 2 + count[up])
-            )
+            merged = k <= 8 or (k <= MOST_PIVOTS and padding <= (0.5 if k <= 16 else 0.2) * k * (k / 2 + count[up]))
             if merged:
                 pivots[up], zeros[up] = k, padding
         mark[i] = merged
@@ -128,11 +126,7 @@ def _boundaries(
     """One side's boundaries, their slots in the parent, and the local index of each arc's end."""
     edge = np.zeros(len(first), np.int64)
     boundary, slot = np.empty(room, np.int64), np.empty(room, np.int64)
-    local, seen, where = (
-        np.empty(len(ends), np.int64),
-        np.zeros(first[-1], np.int64),
-        np.empty(first[-1], np.int64),
-    )
+    local, seen, where = (np.empty(len(ends), np.int64), np.zeros(first[-1], np.int64), np.empty(first[-1], np.int64))
     used = 0
     for s in range(len(first) - 1):
         k = first[s + 1] - first[s]
@@ -142,12 +136,7 @@ def _boundaries(
             if source < child_start[s]:
                 members, result, start, stop = ends, local, arc_start[s], arc_start[s + 1]
             else:
-                members, result, start, stop = (
-                    boundary,
-                    slot,
-                    edge[children[source]],
-                    edge[children[source] + 1],
-                )
+                members, result, start, stop = (boundary, slot, edge[children[source]], edge[children[source] + 1])
             for entry in range(start, stop):
                 v = members[entry]
                 if seen[v] != s + 1:
@@ -208,9 +197,7 @@ def dissect(tail: Array, head: Array, size: int) -> Plan | None:
     rank[order] = np.arange(size)
     work = np.zeros((8, size), np.int64)
     limit = 500_000 + _FILL * (pattern.nnz // 2 + size)
-    fronts = _group(
-        pattern.indptr.astype(np.int64), pattern.indices.astype(np.int64), order, rank, limit, work
-    )
+    fronts = _group(pattern.indptr.astype(np.int64), pattern.indices.astype(np.int64), order, rank, limit, work)
     if fronts < 0:
         return None
     regrouped = np.argsort(work[0], kind="stable")

@@ -29,12 +29,7 @@ class Dynamics:
     def __post_init__(self) -> None:
         # Kernels do not check their indices, so a damaged file must stop here.
         for starts, size in ((self.first, len(self.indptr) - 1), (self.indptr, len(self.indices))):
-            if (
-                starts.dtype != np.uint32
-                or starts[0]
-                or starts[-1] != size
-                or (starts[1:] < starts[:-1]).any()
-            ):
+            if starts.dtype != np.uint32 or starts[0] or starts[-1] != size or (starts[1:] < starts[:-1]).any():
                 raise ValueError("the transitions are out of order")
         if self.indices.max() >= self.size or self.chances.shape != self.indices.shape:
             raise ValueError("a transition leads to no state")
@@ -75,9 +70,7 @@ class Dynamics:
 
     @cached_property
     def matrix(self) -> sp.csr_array:
-        return sp.csr_array(
-            (self.chances, self.indices, self.indptr), shape=(len(self.indptr) - 1, self.size)
-        )
+        return sp.csr_array((self.chances, self.indices, self.indptr), shape=(len(self.indptr) - 1, self.size))
 
     @cached_property
     def parts(self) -> list[tuple[int, int]]:
@@ -118,9 +111,7 @@ class Dynamics:
         pooled, pools = own[:, self.states :], self.matrix[self.pairs :, : self.states]
         entries = np.diff(pools.indptr)[pooled.indices].sum(dtype=float)
         require_memory(
-            40 * entries,
-            "Writing out the estimated transitions",
-            "Give --transitions, or use coarser states.",
+            40 * entries, "Writing out the estimated transitions", "Give --transitions, or use coarser states."
         )
         return (own[:, : self.states] + pooled @ pools).tocsr()
 

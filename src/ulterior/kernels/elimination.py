@@ -31,9 +31,7 @@ class Elimination:
         self.plan, self.tree, self.algebra = plan, plan.tree, SUM
         tree, pivots = plan.tree, np.diff(plan.tree.first)
         size = int(tree.panel[0, -1])
-        require_memory(
-            8 * (2 * size + plan.scratch_size), "Factorising this graph", "Use a smaller part of it."
-        )
+        require_memory(8 * (2 * size + plan.scratch_size), "Factorising this graph", "Use a smaller part of it.")
         self.factor, self.scratch = np.empty(size), np.empty(plan.scratch_size)
         self._adjoint, self._labels = np.empty(size), np.empty(0)
         self._height = int((tree.depth + pivots).max())
@@ -113,9 +111,7 @@ class Elimination:
 
         def run(task: Any) -> None:
             side, span = task
-            fronts.label(
-                self.algebra, self.tree, self.factor, side, batch.ends[side], span, labels[side], self._widest
-            )
+            fronts.label(self.algebra, self.tree, self.factor, side, batch.ends[side], span, labels[side], self._widest)
 
         in_parallel(run, self._tasks(batch), self._large)
         return labels
@@ -123,9 +119,7 @@ class Elimination:
     def _meet(self, batch: Batch, labels: list[Array]) -> Array:
         found = np.empty(len(batch.pairs))
         in_parallel(
-            lambda span: fronts.meet(
-                self.algebra, labels[OUT], labels[IN], batch.rows, batch.lengths, span, found
-            ),
+            lambda span: fronts.meet(self.algebra, labels[OUT], labels[IN], batch.rows, batch.lengths, span, found),
             spans(len(found), 2048),
         )
         return found

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from .dissection import IN, MOST_PIVOTS, OUT, Tree
-from .jit import Array, helper, inline, kernel
+from .jit import Array, Index, helper, inline, kernel
 from .lanes import at, exp, larger, load, log_add, peak, put, row, spread, store, total
 
 # As NumPy integers, since Numba compiles a helper again for every literal that it is given.
@@ -73,12 +73,7 @@ def _tiles(algebra: Algebra, c: Any, a: Any, b: Any, m: Any, k: Any, n: int) -> 
         w = n - j
         for i in range(0, m - 3, 4):
             out, left = at(pc, i * sc + j), at(pa, i * sa)
-            c0, c1, c2, c3 = (
-                load(out, w),
-                load(at(out, sc), w),
-                load(at(out, 2 * sc), w),
-                load(at(out, 3 * sc), w),
-            )
+            c0, c1, c2, c3 = (load(out, w), load(at(out, sc), w), load(at(out, 2 * sc), w), load(at(out, 3 * sc), w))
             for p in range(k):
                 right = load(at(pb, p * sb + j), w)
                 c0 = add_product(algebra, c0, left[p * ta], right)
@@ -136,9 +131,7 @@ def _shape(first: Array, edge: Array, s: int) -> tuple[int, int, int]:
 
 
 @kernel
-def factorise(
-    algebra: Algebra, tree: Tree, fronts: Array, weights: Array, factor: Array, scratch: Array
-) -> int:
+def factorise(algebra: Algebra, tree: Tree, fronts: Array, weights: Array, factor: Array, scratch: Array) -> int:
     """Eliminate `fronts`, whose children are done, and say whether the path sums are FINITE."""
     first, edge, slot, panel, zero = tree.first, tree.edge, tree.slot, tree.panel, zero_of(algebra)
     spare = np.empty(2 * MOST_PIVOTS)
@@ -199,16 +192,11 @@ def unfactorise(
         across = at(slot, edge[OUT, s])
         for i in range(into):
             above = first[up + 1] - first[up] + edge[OUT, up + 1] - edge[OUT, up]
-            source, target = (
-                at(scratch, tree.scratch[up] + slot[edge[IN, s] + i] * above),
-                at(below, i * width + k),
-            )
+            source, target = (at(scratch, tree.scratch[up] + slot[edge[IN, s] + i] * above), at(below, i * width + k))
             for j in range(out):
                 target[j] = source[across[j]]
         onward, right = (at(adjoint, panel[OUT, s]), out), at(front, k)
-        _multiply(
-            algebra, onward, (at(factor, panel[IN, s]), into, _ONE), (at(below, k), width), k, into, out
-        )
+        _multiply(algebra, onward, (at(factor, panel[IN, s]), into, _ONE), (at(below, k), width), k, into, out)
         _multiply(algebra, (right, width), (at(factor, panel[_CLOSURE, s]), k, _ONE), onward, k, k, out)
         _transpose((at(spare, 0), k), (at(factor, panel[OUT, s]), out), k, out)
         _multiply(algebra, (front, width), (right, width, _ONE), (at(spare, 0), k), k + into, out, k)
@@ -260,13 +248,9 @@ def label(
                 for i in range(rows):
                     for j in range(k):
                         temp[i * k + j], own[i * stride + j] = own[i * stride + j], zero
-                _multiply(
-                    algebra, (own, stride), (temp, k, _ONE), (at(factor, panel[_CLOSURE, s]), k), rows, k, k
-                )
+                _multiply(algebra, (own, stride), (temp, k, _ONE), (at(factor, panel[_CLOSURE, s]), k), rows, k, k)
             _fill(temp, rows * size, zero)
-            _multiply(
-                algebra, (temp, size), (own, stride, _ONE), (at(factor, panel[side, s]), size), rows, k, size
-            )
+            _multiply(algebra, (temp, size), (own, stride, _ONE), (at(factor, panel[side, s]), size), rows, k, size)
             place = at(tree.place, edge[side, s])
             for i in range(rows):
                 target = at(labels, (top + i) * stride)
@@ -329,15 +313,7 @@ def unlabel(
             _fill(target, depth[s] + first[s + 1] - first[s], zero)
             for seed in range(seed_start[i], seed_start[i + 1]):
                 source = (at(others, other[seed] * stride), stride)
-                _multiply(
-                    algebra,
-                    (target, stride),
-                    (at(weight, seed), _ONE, _ONE),
-                    source,
-                    _ONE,
-                    _ONE,
-                    length[seed],
-                )
+                _multiply(algebra, (target, stride), (at(weight, seed), _ONE, _ONE), source, _ONE, _ONE, length[seed])
         for visit in range(_visits(tree.front, tree.parent, ends, start, stop, visits) - 1, -1, -1):
             s, top, rows = visits[visit, 0], visits[visit, 1], visits[visit, 2] - visits[visit, 1]
             k, size = first[s + 1] - first[s], edge[side, s + 1] - edge[side, s]
@@ -364,9 +340,7 @@ def unlabel(
 
 
 @kernel
-def merge_shared(
-    algebra: Algebra, tree: Tree, side: int, end: int, shared: Array, adjoint: Array, widest: int
-) -> None:
+def merge_shared(algebra: Algebra, tree: Tree, side: int, end: int, shared: Array, adjoint: Array, widest: int) -> None:
     """Add to `adjoint` what `unlabel` set aside for the fronts above the next span's first `end`."""
     s = tree.front[end]
     while s >= 0:
@@ -392,7 +366,7 @@ def _apply_closure(
 
 
 @helper
-def ascend(algebra: Algebra, tree: Tree, factor: Array, side: int, s: int, x: Array, temp: Array) -> None:
+def ascend(algebra: Algebra, tree: Tree, factor: Array, side: Index, s: int, x: Array, temp: Array) -> None:
     """One front of the forward substitution for I − M (side IN) or its transpose (side OUT)."""
     start, k = tree.first[s], tree.first[s + 1] - tree.first[s]
     size, panel = tree.edge[side, s + 1] - tree.edge[side, s], at(factor, tree.panel[side, s])
@@ -407,7 +381,7 @@ def ascend(algebra: Algebra, tree: Tree, factor: Array, side: int, s: int, x: Ar
 
 
 @helper
-def descend(algebra: Algebra, tree: Tree, factor: Array, side: int, s: int, x: Array, temp: Array) -> None:
+def descend(algebra: Algebra, tree: Tree, factor: Array, side: Index, s: int, x: Array, temp: Array) -> None:
     """One front of the back substitution that follows `ascend`; its ancestors must be done."""
     start, k, other = tree.first[s], tree.first[s + 1] - tree.first[s], 1 - side
     size, panel = tree.edge[other, s + 1] - tree.edge[other, s], at(factor, tree.panel[other, s])

@@ -20,7 +20,8 @@ class Histories(NamedTuple):
 def histories(indptr: Array, successors: Array, length: int, bytes_each: float = 200) -> Histories:
     """For a graph in CSR form, remembering `length` earlier places."""
     degree = np.diff(indptr)
-    counts, total = np.ones(len(degree)), 0.0
+    counts: Array = np.ones(len(degree))
+    total = 0.0
     for _ in range(length + 1):
         counts = np.bincount(successors, np.repeat(counts, degree), len(degree))
         total += counts.sum()
@@ -38,15 +39,10 @@ def histories(indptr: Array, successors: Array, length: int, bytes_each: float =
             heads.append(known - len(paths) + suffix)
         else:
             heads.append(known + np.arange(len(arc)))
-            paths = np.column_stack([np.repeat(paths[:, 1:], degree[last], axis=0), successors[arc]]).astype(
-                np.int32
-            )
+            paths = np.column_stack([np.repeat(paths[:, 1:], degree[last], axis=0), successors[arc]]).astype(np.int32)
             levels.append(paths)
             shorter, known = first_child[suffix], known + len(arc)
     paths = np.concatenate(levels)
     return Histories(
-        paths,
-        np.concatenate([[0], np.cumsum(degree[paths[:, -1]])]),
-        np.concatenate(arcs),
-        np.concatenate(heads),
+        paths, np.concatenate([[0], np.cumsum(degree[paths[:, -1]])]), np.concatenate(arcs), np.concatenate(heads)
     )

@@ -15,6 +15,7 @@ import threadpoolctl
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Index = Any  # an integer of whichever type an array gave
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 

@@ -77,9 +77,7 @@ def scale_rows(pattern: Pattern, values: Array, inverse: Array, scaled: Array) -
 
 
 @helper
-def _product(
-    pattern: Pattern, scaled: Array, v: Array, shadow: Array, out: Array, back: Array, front: Array
-) -> Any:
+def _product(pattern: Pattern, scaled: Array, v: Array, shadow: Array, out: Array, back: Array, front: Array) -> Any:
     """out = (I − L)⁻¹ (I − M) (I − U)⁻¹ v, and its products with `shadow` and itself."""
     indptr, indices, diagonal = pattern
     for i in range(len(diagonal) - 1, -1, -1):
@@ -105,16 +103,7 @@ def _product(
 def _improve(pattern: Pattern, scaled: Array, x: Array, work: Array, goal: Any, most: int) -> int:
     """Correct x, given its residual in work[0], until that has shrunk by the root of `goal`."""
     indptr, indices, diagonal = pattern
-    r, shadow, p, v, t, y, back, front = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-        work[6],
-        work[7],
-    )
+    r, shadow, p, v, t, y, back, front = (work[0], work[1], work[2], work[3], work[4], work[5], work[6], work[7])
     n = len(diagonal)
     rho = size = zero = spread(0.0, row(r, 0))
     for i in range(n):

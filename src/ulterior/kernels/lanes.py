@@ -32,9 +32,7 @@ class Lanes(types.Type):
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
-        super().__init__(
-            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width)
-        )
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width))
 
 
 _FULL = Lanes(types.float64, WIDTH)
@@ -103,11 +101,10 @@ def at(_: Any, base: Any, offset: Any) -> Any:
     return types.CPointer(base.dtype)(base, offset), build
 
 
-def _masked(builder: Any, name: str, pointer: Any, count: Any, arrange: Callable[..., Any]) -> Any:
+def _masked(builder: Any, name: str, place: Any, arrange: Callable[..., Any]) -> Any:
+    pointer, count = place
     steps = ir.VectorType(count.type, WIDTH)(list(range(WIDTH)))
-    result, arguments = arrange(
-        pointer, _INT(8), builder.icmp_signed("<", steps, _splat(builder, count, WIDTH))
-    )
+    result, arguments = arrange(pointer, _INT(8), builder.icmp_signed("<", steps, _splat(builder, count, WIDTH)))
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
@@ -118,9 +115,7 @@ def load(_: Any, pointer: Any, count: Any) -> Any:
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         vector = context.get_value_type(_FULL)
-        return _masked(
-            builder, "llvm.masked.load.v8f64.p0", *arguments, lambda *a: (vector, [*a, vector(None)])
-        )
+        return _masked(builder, "llvm.masked.load.v8f64.p0", arguments, lambda *a: (vector, [*a, vector(None)]))
 
     return _FULL(pointer, types.intp), build
 
@@ -131,7 +126,7 @@ def store(_: Any, pointer: Any, count: Any, value: Any) -> Any:
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         *place, lanes = arguments
-        _masked(builder, "llvm.masked.store.v8f64.p0", *place, lambda *a: (ir.VoidType(), [lanes, *a]))
+        _masked(builder, "llvm.masked.store.v8f64.p0", place, lambda *a: (ir.VoidType(), [lanes, *a]))
 
     return types.void(pointer, types.intp, value), build
 

@@ -23,17 +23,8 @@ def build(graph: Any, bridging: bool, origins: Array, bounds: Array, symbols: Ar
     """
     indptr, head, symbol, member_start, members = graph
     size, empty = len(symbol), range(0)
-    vertices, sources, targets, keys = (
-        [0 for _ in empty],
-        [0 for _ in empty],
-        [0 for _ in empty],
-        [0 for _ in empty],
-    )
-    marks, choices, node_of = (
-        np.zeros((4, len(origins) + 1), np.int64),
-        np.zeros(len(origins)),
-        np.full(size, -1),
-    )
+    vertices, sources, targets, keys = ([0 for _ in empty], [0 for _ in empty], [0 for _ in empty], [0 for _ in empty])
+    marks, choices, node_of = (np.zeros((4, len(origins) + 1), np.int64), np.zeros(len(origins)), np.full(size, -1))
     for trip, origin in enumerate(origins):
         marks[0, trip], marks[1, trip], start = len(vertices), len(keys), len(vertices)
         vertices.append(origin)

@@ -56,9 +56,7 @@ class Solver:
             self._finite = self._direct.factorise(self.values)
             return self._finite
         self._scaled.clear()
-        return krylov.inverse_pivots(
-            self.structure.pattern, self.structure.mirror, self.values, self._inverse
-        )
+        return krylov.inverse_pivots(self.structure.pattern, self.structure.mirror, self.values, self._inverse)
 
     def solve(self, b: Array, x: Array, tolerance: float, transposed: bool = False) -> bool:
         """Improve x, of shape (n,) or (n, 8), until each residual is `tolerance` times its b."""
@@ -77,9 +75,7 @@ class Solver:
             x[:] = self._direct.solve(b, transposed)
         return self._finite
 
-    def _iterate(
-        self, b: Array, x: Array, tolerance: float, transposed: bool, precision: type, budget: int
-    ) -> bool:
+    def _iterate(self, b: Array, x: Array, tolerance: float, transposed: bool, precision: type, budget: int) -> bool:
         pattern, source = self.structure.transpose if transposed else (self.structure.pattern, None)
         if (transposed, precision) not in self._scaled:
             values = self.values if source is None else gather(self.values, source)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -56,15 +56,9 @@ class Pairs:
 
 
 @kernel
-def _cross(
-    algebra: Algebra, tail: Array, head: Array, forward: Array, backward: Array, result: Array
-) -> None:
+def _cross(algebra: Algebra, tail: Array, head: Array, forward: Array, backward: Array, result: Array) -> None:
     for arc in range(len(tail)):
-        put(
-            result,
-            arc,
-            add_product(algebra, row(result, arc), row(forward, tail[arc]), row(backward, head[arc])),
-        )
+        put(result, arc, add_product(algebra, row(result, arc), row(forward, tail[arc]), row(backward, head[arc])))
 
 
 def _log(values: Array) -> Array:
@@ -129,14 +123,7 @@ class Paths:
                 if seed:
                     sources = np.full_like(backward, zero)
                     sources[pairs.origins[own], lanes] = seed(own, sums[own])
-                    _cross(
-                        algebra,
-                        self.graph.tail,
-                        self.graph.head,
-                        solver.solve(sources, True),
-                        backward,
-                        slopes,
-                    )
+                    _cross(algebra, self.graph.tail, self.graph.head, solver.solve(sources, True), backward, slopes)
             return slopes @ np.ones(8) if algebra == SUM else np.logaddexp.reduce(slopes, axis=1)
 
         # Short tasks, so that an interrupt need not wait.
@@ -203,28 +190,23 @@ class Paths:
         wanted = wanted[np.argsort(pairs.of[wanted], kind="stable")]
         distinct = pairs.of[wanted]
 
-        def run(chosen: Array, plan: Plan, factor: Array, given: Array) -> Any:
+        def run(chosen: Array, plan: Any, factor: Array, given: Array) -> Any:
             guide, own = (algebra, plan.tree, factor, plan.position, given), pairs.of[chosen]
             return chosen, *walk(graph, guide, pairs.origins[own], pairs.destinations[own], chosen)
 
         if isinstance(solver, Elimination):
             tasks = np.array_split(wanted, 1 + len(wanted) // 1000)
             return in_parallel(lambda chosen: run(chosen, solver.plan, solver.factor, np.empty(0)), tasks)
-        unused, bounds = (
-            Graph(np.zeros(1, int), np.zeros(1, int), 1).plan,
-            np.searchsorted(distinct, pairs.end_start),
-        )
+        unused, bounds = (Graph(np.zeros(1, int), np.zeros(1, int), 1).plan, np.searchsorted(distinct, pairs.end_start))
 
         def block(start: int) -> list[Any]:
             _, _, sums = next(self._blocks(algebra, pairs, [start]))
-            groups = np.split(wanted[: bounds[min(start + 8, len(pairs.ends))]], bounds[start : start + 8])[
-                1:
-            ]
+            groups = np.split(wanted[: bounds[min(start + 8, len(pairs.ends))]], bounds[start : start + 8])[1:]
             return [
                 run(chosen, unused, np.empty(0), sums[:, lane].copy())
                 for lane, chosen in enumerate(groups)
                 if len(chosen)
-            ]  # type: ignore[arg-type]
+            ]
 
         return [part for parts in in_parallel(block, range(0, len(pairs.ends), 8)) for part in parts]
 
@@ -236,24 +218,17 @@ class Paths:
         if not self._ready(BEST):
             return None
         count, nothing = len(pairs.of), np.zeros(0, np.int64)
-        tolls = tolls or (
-            np.zeros(len(self.rewards), np.int64),
-            np.zeros(count + 1, np.int64),
-            nothing,
-            np.zeros(0),
-        )
-        return _in_order(
-            self._walk(BEST, pairs, np.arange(count), lambda *a: walks.best(*a[:4], tolls, a[4]))
-        )
+        tolls = tolls or (np.zeros(len(self.rewards), np.int64), np.zeros(count + 1, np.int64), nothing, np.zeros(0))
+        return _in_order(self._walk(BEST, pairs, np.arange(count), partial(walks.best, tolls)))
 
     def sample(self, pairs: Pairs, seed: int | None) -> tuple[Array, Array] | None:
         """A route drawn for each given pair, which must be `connected`; None if the sums diverge."""
         if (plain := self._plain(pairs, None)) is None or (plain[1].any() and not self._ready(LOG)):
             return None
-        entropy, doubtful = np.random.SeedSequence(seed).entropy, plain[1][pairs.of]
+        entropy, doubtful = int(np.random.default_rng(seed).integers(2**62)), plain[1][pairs.of]
 
-        def walk(*arguments: Any) -> Any:
-            return walks.sample(*arguments[:4], np.random.default_rng([entropy, arguments[4][0]]))
+        def walk(graph: Any, guide: Any, origins: Array, ends: Array, trips: Array) -> Any:
+            return walks.sample(graph, guide, origins, ends, np.random.default_rng([entropy, trips[0]]))
 
         groups = ((SUM, np.flatnonzero(~doubtful)), (LOG, np.flatnonzero(doubtful)))
         return _in_order(

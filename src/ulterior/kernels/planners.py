@@ -38,9 +38,7 @@ class Planner:
     def backup(self, after: Array, now: Array, span: tuple[int, int]) -> None:
         dynamics = self.dynamics
         if self.rule == "optimistic":
-            bellman.optimistic_q(
-                dynamics.rows, dynamics.chances, self.reward, after, self.q, self.weights, span
-            )
+            bellman.optimistic_q(dynamics.rows, dynamics.chances, self.reward, after, self.q, self.weights, span)
         else:
             bellman.expected_q(dynamics.rows, self.weights, self.reward, after, self.q, span)
         if self.rule == "hard":
@@ -70,9 +68,7 @@ class Planner:
     def enter(self, remaining: int) -> None:
         """Make `policy` and `weights` those that hold with `remaining` decisions to go."""
 
-    def sample(
-        self, states: Array, lengths: Array, rng: np.random.Generator, remaining: Array | None = None
-    ) -> Array:
+    def sample(self, states: Array, lengths: Array, rng: np.random.Generator, remaining: Array | None = None) -> Array:
         """Rows of (episode, step, pair, next state), until a terminal state or an episode's length."""
         dynamics, steps = self.dynamics, [np.empty((4, 0), np.int64)]
         remaining = lengths if remaining is None else remaining
@@ -82,9 +78,7 @@ class Planner:
             self.enter(left)
             chances = self.weights if self.rule == "optimistic" else dynamics.chances
             now = going[remaining[going] >= left]
-            pairs, after = bellman.advance(
-                dynamics.rows, chances, self.policy, states[now], rng.random((2, len(now)))
-            )
+            pairs, after = bellman.advance(dynamics.rows, chances, self.policy, states[now], rng.random((2, len(now))))
             if (pooled := np.flatnonzero(after >= dynamics.states)).size:
                 draws = rng.random((2, len(pooled)))
                 after[pooled] = bellman.advance(dynamics.rows, chances, self.policy, after[pooled], draws)[1]
@@ -155,9 +149,7 @@ class Stationary(Planner):
             if count
             else returning
         )
-        shares = sp.csr_array(
-            (shares / np.bincount(trap, shares)[trap], (trap, inside)), (len(anchors), dynamics.size)
-        )
+        shares = sp.csr_array((shares / np.bincount(trap, shares)[trap], (trap, inside)), (len(anchors), dynamics.size))
         return (shares @ choice)[:, : dynamics.pairs]
 
     def _restart(self) -> bool:
@@ -188,11 +180,7 @@ class Stationary(Planner):
             residual = self.backed - self.values
             error, goal = np.abs(residual).max(), self.goal * unit + 4e-15 * size
             # Close to rounding, stop as soon as a step no longer helps.
-            if (
-                error <= goal
-                or previous / 2 < error <= min(100 * goal, 1e-8 * unit + goal)
-                or (rough and step)
-            ):
+            if error <= goal or previous / 2 < error <= min(100 * goal, 1e-8 * unit + goal) or (rough and step):
                 return True
             tolerance = rough or min(0.1, max(error / unit, 0.1 * goal / error))
             if self.discount == 1:  # A loose solve could leave values whose policy never ends.
@@ -205,9 +193,7 @@ class Stationary(Planner):
                 return False
             self.values += change
             # In a large world, news of a better policy spreads more cheaply by plain backups.
-            for _ in range(
-                4 if self.dynamics.size > 3000 and error > 0.01 * unit and self.discount < 1 else 0
-            ):
+            for _ in range(4 if self.dynamics.size > 3000 and error > 0.01 * unit and self.discount < 1 else 0):
                 self._sweep()
                 self.values[:] = self.backed
         return False
@@ -278,8 +264,4 @@ class Layered(Planner):
 
 
 def planner(dynamics: Dynamics, discount: float, rule: Rule, horizon: int | None) -> Stationary | Layered:
-    return (
-        Stationary(dynamics, discount, rule)
-        if horizon is None
-        else Layered(dynamics, discount, rule, horizon)
-    )
+    return Stationary(dynamics, discount, rule) if horizon is None else Layered(dynamics, discount, rule, horizon)

@@ -26,9 +26,7 @@ def _next_term(algebra: Algebra, rows: Any, b: Array, first: bool, term: Array, 
         even, odd, stop = row(b, i) if first else zero, zero, np.int64(indptr[i + 1])
         for entry in range(indptr[i], stop - 1, 2):  # Two sums, so that neither waits for the other.
             even = add_product(algebra, even, weights[np.uint64(entry)], row(term, indices[np.uint64(entry)]))
-            odd = add_product(
-                algebra, odd, weights[np.uint64(entry + 1)], row(term, indices[np.uint64(entry + 1)])
-            )
+            odd = add_product(algebra, odd, weights[np.uint64(entry + 1)], row(term, indices[np.uint64(entry + 1)]))
         if (stop - indptr[i]) & 1:
             even = add_product(algebra, even, weights[stop - 1], row(term, indices[stop - 1]))
         value = add_product(algebra, even, one, odd)
@@ -75,9 +73,7 @@ class Series:
         self.size, self._sides = size, []
         for rows, columns in ((tail, head), (head, tail)):
             order = np.argsort(rows, kind="stable")
-            self._sides.append(
-                (pointers(rows, size).astype(np.uint32), columns[order].astype(np.uint32), order)
-            )
+            self._sides.append((pointers(rows, size).astype(np.uint32), columns[order].astype(np.uint32), order))
 
     def factorise(self, weights: Array, algebra: Algebra = SUM) -> bool:
         self.algebra = algebra
@@ -91,7 +87,5 @@ class Series:
 
     def solve(self, b: Array, transposed: bool = False) -> Array:
         if (x := self._sum(b, transposed)) is None:
-            raise FitError(
-                "The sums over paths do not settle: at these weights, routes go round almost for ever."
-            )
+            raise FitError("The sums over paths do not settle: at these weights, routes go round almost for ever.")
         return x

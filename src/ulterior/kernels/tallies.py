@@ -54,9 +54,7 @@ def first_impossible(
 
 
 @kernel
-def settle(
-    rows: Rows, real: int, terminal: Array, states: Array, pairs: Array, following: Array, ending: Array
-) -> int:
+def settle(rows: Rows, real: int, terminal: Array, states: Array, pairs: Array, following: Array, ending: Array) -> int:
     """Give each `ending` decision a terminal outcome; return the first that can have none, or −1."""
     first, indptr, indices = rows
     for i in ending:
@@ -72,9 +70,7 @@ def settle(
 
 
 @kernel
-def explanations(
-    rows: Rows, chances: Array, real: int, states: Array, following: Array
-) -> tuple[Array, Array, Array]:
+def explanations(rows: Rows, chances: Array, real: int, states: Array, following: Array) -> tuple[Array, Array, Array]:
     """The pairs that can lead from each state to the next: pair, probability, and whose they are."""
     first, indptr, indices = rows
     room = 0
@@ -109,9 +105,7 @@ def terms(q: Array, reward: Array, now: Array, after: Array, seen: Any, span: An
     """Q − V for each seen (state, pair, next state), with the next state's own value if it is given."""
     states, pairs, following = seen
     for i in range(span[0], span[1]):
-        result[i] = (q[pairs[i]] if following[i] < 0 else reward[pairs[i]] + after[following[i]]) - now[
-            states[i]
-        ]
+        result[i] = (q[pairs[i]] if following[i] < 0 else reward[pairs[i]] + after[following[i]]) - now[states[i]]
 
 
 @kernel

@@ -29,7 +29,7 @@ def _notebook(guide: Any) -> Any:
 
 
 @helper
-def _reach(guide: Any, notes: Any, front: int, end: int, aim: bool) -> None:
+def _reach(guide: Any, notes: Any, front: int, end: int, aim: bool | np.bool_) -> None:
     """Finish a front and its unfinished ancestors. With `aim`, it is the front of a new `end`."""
     algebra, tree, factor, position, _ = guide
     x, done, chain, temp = notes
@@ -47,7 +47,7 @@ def _reach(guide: Any, notes: Any, front: int, end: int, aim: bool) -> None:
 
 
 @inline
-def _to_go(guide: Any, notes: Any, vertex: int, end: int, aim: bool) -> float:
+def _to_go(guide: Any, notes: Any, vertex: int, end: int, aim: bool | np.bool_) -> float:
     """The weight of all paths, or the best, from a vertex to `end`."""
     if len(guide[4]):
         return guide[4][vertex]
@@ -61,7 +61,7 @@ def _to_go(guide: Any, notes: Any, vertex: int, end: int, aim: bool) -> float:
 def sample(graph: Any, guide: Any, origins: Array, ends: Array, rng: Any) -> tuple[Array, Array]:
     """Draw a route for each pair, sorted by end: all their arcs, and how many each has."""
     indptr, head, weights = graph
-    notes, arcs, lengths = _notebook(guide), [np.int64(0) for _ in range(0)], np.zeros(len(ends), np.int64)
+    notes, arcs, lengths = _notebook(guide), [0 for _ in range(0)], np.zeros(len(ends), np.int64)
     for trip, end in enumerate(ends):
         _to_go(guide, notes, end, end, np.bool_(True))
         vertex = origins[trip]
@@ -69,11 +69,7 @@ def sample(graph: Any, guide: Any, origins: Array, ends: Array, rng: Any) -> tup
             whole, left, chosen = _to_go(guide, notes, vertex, end, np.bool_(False)), rng.random(), -1
             for arc in range(indptr[vertex], indptr[vertex + 1]):
                 onward = _to_go(guide, notes, head[arc], end, np.bool_(False))
-                share = (
-                    weights[arc] * onward / whole
-                    if guide[0] == SUM
-                    else math.exp(weights[arc] + onward - whole)
-                )
+                share = weights[arc] * onward / whole if guide[0] == SUM else math.exp(weights[arc] + onward - whole)
                 if share > 0 and left >= 0:
                     chosen, left = arc, left - share
             if left >= 0 and vertex == end:  # What the arcs leave over is the chance of stopping.
@@ -85,9 +81,7 @@ def sample(graph: Any, guide: Any, origins: Array, ends: Array, rng: Any) -> tup
 
 
 @kernel
-def best(
-    graph: Any, guide: Any, origins: Array, ends: Array, tolls: Any, trips: Array
-) -> tuple[Array, Array]:
+def best(tolls: Any, graph: Any, guide: Any, origins: Array, ends: Array, trips: Array) -> tuple[Array, Array]:
     """The best route for each pair, sorted by end, by A*. Its guide is exact but for the tolls.
 
     `tolls` is (link, starts, links, amounts): pair i pays amounts[j] on an arc whose link is
@@ -95,7 +89,7 @@ def best(
     """
     indptr, head, weights = graph
     link, starts, links, amounts = tolls
-    notes, arcs, lengths = _notebook(guide), [np.int64(0) for _ in range(0)], np.zeros(len(ends), np.int64)
+    notes, arcs, lengths = _notebook(guide), [0 for _ in range(0)], np.zeros(len(ends), np.int64)
     size = len(indptr) - 1
     gained, seen, toll = np.empty(size), np.full(size, -1), np.zeros(link.max() + 2)
     via, came_from = np.empty(size, np.int64), np.empty(size, np.int64)

@@ -51,7 +51,7 @@ def _lbfgs(
             step *= memory[-1][2] / (memory[-1][1] @ (memory[-1][1] / scale))
         for (moved, change, product), share in zip(memory, reversed(shares), strict=True):
             step += (share - change @ step / product) * moved
-        slope = gradient @ step
+        slope = float(gradient @ step)
         gains.append(slope)
         if max(gains) < tolerance:
             return _Climb(point, iteration, True)
@@ -68,12 +68,18 @@ def _lbfgs(
 
 
 def fit_effects(
-    demos: Demonstrations, likelihood: Likelihood, family: Free, information: Array, penalty: float | None, seed: int,
-    most: int, progress: Progress,
-) -> Estimate:  # fmt: skip
+    demos: Demonstrations,
+    likelihood: Likelihood,
+    family: Free,
+    information: Array,
+    penalty: float | None,
+    seed: int,
+    most: int,
+    progress: Progress,
+) -> Estimate:
     """Free effects under a ridge. Unless given, it is the one that best predicts a fifth of the episodes."""
-    tally, free, rows, notes = likelihood.tally(), len(family.start) - family.size, [], ()
-    counts = family.by_group(np.bincount(tally.move, tally.count, demos.world.moves))
+    tally, free, rows, notes = likelihood.tally(), len(family.start) - family.size, [], []
+    counts = family.by_group(np.bincount(tally.move, tally.times, demos.world.moves))
     unit = demos.weights @ demos.decisions / demos.decisions.sum()
 
     def climb(point: Array, penalty: float, tolerance: float) -> _Climb:
@@ -88,21 +94,15 @@ def fit_effects(
 
         progress(f"penalty {penalty:.3g}")
         result = _lbfgs(
-            function,
-            point,
-            ridge + np.append(np.abs(information) + unit, 0.3 * counts),
-            tolerance * unit,
-            most,
+            function, point, ridge + np.append(np.abs(information) + unit, 0.3 * counts), tolerance * unit, most
         )
         likelihood.evaluate(family(result.point)[0])
         return result
 
     point, held = family.start, folds(demos, 5, seed) == 0
     if penalty is None and np.count_nonzero(demos.weights * demos.decisions) < 2:
-        penalty, notes = (
-            1.0,
-            ("With one episode none can be held out, so the penalty is 1. Choose it with --penalty.",),
-        )  # type: ignore[assignment]
+        penalty = 1.0
+        notes.append("With one episode none can be held out, so the penalty is 1. Choose it with --penalty.")
     if penalty is None:
         likelihood.weigh(demos.weights * ~held)
         best = -np.inf
@@ -116,15 +116,17 @@ def fit_effects(
     assert penalty is not None
     family.penalty, result = penalty, climb(point, penalty, 1e-6)
     weights, term = family.finish(result.point)
-    reason = (
-        "the gradient vanished"
-        if result.converged
-        else f"it stopped short after {result.iterations} iterations"
-    )
+    reason = "the gradient vanished" if result.converged else f"it stopped short after {result.iterations} iterations"
     return Estimate(
-        weights, result.converged, reason, result.iterations, term, float(likelihood.by_episode() @ demos.weights),
-        rounds=pl.DataFrame(rows, ["penalty", "held_out"], orient="row") if rows else None, warnings=notes,
-    )  # fmt: skip
+        weights,
+        result.converged,
+        reason,
+        result.iterations,
+        term,
+        float(likelihood.by_episode() @ demos.weights),
+        rounds=pl.DataFrame(rows, ["penalty", "held_out"], orient="row") if rows else None,
+        warnings=tuple(notes),
+    )
 
 
 def fit_neural(
@@ -138,20 +140,13 @@ def fit_neural(
 ) -> Estimate:
     """At the given learning rate or, by default, at the highest of a few that does not diverge."""
     for candidate in [rate] if rate else RATES:
-        if (
-            estimate := _adam(demos, likelihood, family, candidate, seed, most, progress)
-        ).reason != _DIVERGED:
+        if (estimate := _adam(demos, likelihood, family, candidate, seed, most, progress)).reason != _DIVERGED:
             break
     return estimate
 
 
 def _ascent(
-    likelihood: Likelihood,
-    family: "NeuralFamily",
-    point: Array,
-    rates: Iterable[float],
-    mass: float,
-    decay: float,
+    likelihood: Likelihood, family: "NeuralFamily", point: Array, rates: Iterable[float], mass: float, decay: float
 ) -> Iterator[tuple[Array, float]]:
     """Adam's iterates and their log-likelihoods. The likelihood is at each one when it is yielded."""
     import jax
@@ -186,14 +181,8 @@ def _adam(
     held, mass = demos.weights * (folds(demos, 8, seed) == 0), float(demos.weights @ demos.decisions)
     decay, rows = DECAY * mass / demos.decisions.sum(), []
     likelihood.weigh(demos.weights - held)
-    best, progressed, reason = (
-        (-np.inf, family.start, 0),
-        (-np.inf, 0),
-        f"it reached the limit of {most} steps",
-    )
-    for step, (point, value) in enumerate(
-        _ascent(likelihood, family, family.start, [rate] * (most + 1), mass, decay)
-    ):
+    best, progressed, reason = ((-np.inf, family.start, 0), (-np.inf, 0), f"it reached the limit of {most} steps")
+    for step, (point, value) in enumerate(_ascent(likelihood, family, family.start, [rate] * (most + 1), mass, decay)):
         rows.append((step, value, score := float(likelihood.by_episode() @ held)))
         progress(f"step {step}: held-out log-likelihood {score:.6g}")
         if not value > rows[0][1] - max(0.05 * mass, 0.25 * abs(rows[0][1])):
@@ -216,6 +205,11 @@ def _adam(
         )[0][0]
     weights, term = family.finish(point)
     return Estimate(
-        weights, converged, reason, step, term, likelihood.evaluate(family(point)[0]),
+        weights,
+        converged,
+        reason,
+        step,
+        term,
+        likelihood.evaluate(family(point)[0]),
         rounds=pl.DataFrame(rows, ["step", "training", "held_out"], orient="row"),
-    )  # fmt: skip
+    )

@@ -37,9 +37,7 @@ class Estimate:
     draws: Array | None = None  # the bootstrap's weights
     parameters: int | None = None  # how many the data determined, where that can be counted
     penalised: bool = False
-    counts: Array = field(
-        default_factory=lambda: np.empty((2, 0))
-    )  # 2 × features: the expert's totals and the model's
+    counts: Array = field(default_factory=lambda: np.empty((2, 0)))  # 2 × features: the expert's totals and the model's
     certificate: Mapping[str, float | None] = field(default_factory=dict)
     rounds: pl.DataFrame | None = None  # progress, a row a round
     apprentice: Apprentice | None = None

@@ -54,14 +54,10 @@ class LinearProblem:
             f"Add a cost for every step, with the built-in feature {constant!r} in --use, or leave it unfixed."
         )
 
-    def maximise(
-        self, most: int, progress: Progress, start: Array | None = None, loose: bool = False
-    ) -> Optimum:
+    def maximise(self, most: int, progress: Progress, start: Array | None = None, loose: bool = False) -> Optimum:
         """`loose` stops within a small part of a standard error, with no exact information."""
         start = (
-            self.feasible_start()
-            if start is None or not np.isfinite(self.objective.value(start, ROUGHEST))
-            else start
+            self.feasible_start() if start is None or not np.isfinite(self.objective.value(start, ROUGHEST)) else start
         )
         count = int(self.demos.decisions[self.likelihood.weights > 0].sum())
         return maximise(self.objective, start, self.penalty, self.mass, count, most, progress, loose)
@@ -71,9 +67,7 @@ class LinearProblem:
         value = self.objective.value(point) - self.penalty @ point**2 / 2
         gradient, information = self.objective.derivatives(1e-5)
         step, _ = direction(
-            gradient - self.penalty * point,
-            information + np.diag(self.penalty),
-            self.objective.noise * self.mass,
+            gradient - self.penalty * point, information + np.diag(self.penalty), self.objective.noise * self.mass
         )
         step *= min(1.0, (1 + np.abs(point).max()) / max(np.abs(step).max(), 1e-300))
         for length in (*0.3 ** np.arange(12), 0.0):
@@ -128,12 +122,7 @@ class LinearProblem:
             self.objective.value(point)
         elif converged:
             point = point + optimum.step
-        names = np.array(
-            [
-                *np.array(self.names)[self.free],
-                *["the share of gaps"] * len(self.objective.own),
-            ]
-        )
+        names = np.array([*np.array(self.names)[self.free], *["the share of gaps"] * len(self.objective.own)])
         if undetermined.any():
             warnings.append(
                 f"The data cannot determine {listing(names[undetermined])}: constant, collinear, or only shaping "
@@ -156,10 +145,7 @@ class LinearProblem:
             covariances["hessian"] = inverse
             if np.count_nonzero(weights * self.demos.decisions) > kept.shape[1]:
                 covariances["robust"] = inverse @ (scores.T * weights @ scores) @ inverse
-            if (
-                np.linalg.eigvalsh(outer := kept.T @ (outer + np.diag(self.penalty)) @ kept).min(initial=1)
-                > 1e-12
-            ):
+            if np.linalg.eigvalsh(outer := kept.T @ (outer + np.diag(self.penalty)) @ kept).min(initial=1) > 1e-12:
                 covariances["outer_product"] = kept @ np.linalg.inv(outer) @ kept.T
         known = np.flatnonzero(~(undetermined | runaway)[: len(self.free)])
         for kind, scaled in covariances.items():
@@ -167,6 +153,13 @@ class LinearProblem:
             block = scaled[np.ix_(known, known)] / np.outer(self.scale[known], self.scale[known])
             covariances[kind][np.ix_(self.free[known], self.free[known])] = block
         return Estimate(
-            self.reward.weights(point), converged, reason, optimum.iterations, log_likelihood=optimum.value,
-            covariances=covariances, parameters=kept.shape[1], penalised=self.ridge > 0, warnings=tuple(warnings),
-        )  # fmt: skip
+            self.reward.weights(point),
+            converged,
+            reason,
+            optimum.iterations,
+            log_likelihood=optimum.value,
+            covariances=covariances,
+            parameters=kept.shape[1],
+            penalised=self.ridge > 0,
+            warnings=tuple(warnings),
+        )

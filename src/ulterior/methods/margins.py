@@ -5,6 +5,8 @@ Both minimise ½‖ψ‖² + C max(0, h(ψ)), where the violation h(ψ) = max ov
 same problem with only the planes found gives a lower bound.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
@@ -42,12 +44,7 @@ class _Planes:
         rows = np.vstack([self.rows, *[-slack] * (not self.signed)])
         rows[:, -2] *= not hard
         settings = clarabel.DefaultSettings()
-        settings.verbose, settings.tol_gap_abs, settings.tol_gap_rel, settings.tol_feas = (
-            False,
-            1e-11,
-            1e-11,
-            1e-11,
-        )
+        settings.verbose, settings.tol_gap_abs, settings.tol_gap_rel, settings.tol_feas = (False, 1e-11, 1e-11, 1e-11)
         quadratic = sp.diags_array(np.append(np.ones(self.size), 1.0 * hard), format="csc")
         problem = quadratic, slack[:-1] * (0 if hard else self.cost), sp.csc_array(rows[:, :-1]), -rows[:, -1]
         solution = clarabel.DefaultSolver(*problem, [clarabel.NonnegativeConeT(len(rows))], settings).solve()
@@ -60,7 +57,7 @@ class _Planes:
         return weights, float(solution.obj_val_dual)
 
 
-def _rounds(history: list[tuple[int, float | None, float]]) -> pl.DataFrame:
+def _rounds(history: Sequence[tuple[int, float | None, float]]) -> pl.DataFrame:
     return pl.DataFrame(history, {"round": pl.Int64, "lower": pl.Float64, "upper": pl.Float64}, orient="row")
 
 
@@ -79,11 +76,7 @@ def divergence_margin(
             violation = max(0.0, float((learner[0] - expert) @ weights + response.divergence[0]))
             planes.add(learner - expert, response.divergence, True)
             if hard:
-                value = (
-                    weights @ weights / 2
-                    if violation <= 1e-7 * (1 + np.abs(expert) @ np.abs(weights))
-                    else np.inf
-                )
+                value = weights @ weights / 2 if violation <= 1e-7 * (1 + np.abs(expert) @ np.abs(weights)) else np.inf
             else:
                 value = weights @ weights / 2 + cost * violation
             if value < upper or np.isinf(upper):
@@ -107,15 +100,26 @@ def divergence_margin(
     }
     reason = "the duality gap closed" if converged else f"it reached the limit of {most} rounds"
     return Estimate(
-        reward.weights(best[0]), converged, reason, rounds, counts=np.array([expert, best[2]]) * reward.scale,
-        certificate=certificate, rounds=_rounds(history),
-    )  # fmt: skip
+        reward.weights(best[0]),
+        converged,
+        reason,
+        rounds,
+        counts=np.array([expert, best[2]]) * reward.scale,
+        certificate=certificate,
+        rounds=_rounds(history),
+    )
 
 
 def lagrangian(
-    contest: Contest, reward: Family, linear: Linear, cost: float, multiplier: float | None, tolerance: float, most: int,
+    contest: Contest,
+    reward: Family,
+    linear: Linear,
+    cost: float,
+    multiplier: float | None,
+    tolerance: float,
+    most: int,
     progress: Progress,
-) -> Estimate:  # fmt: skip
+) -> Estimate:
     """Steps along the unit subgradient of ½‖θ‖² + λ h(θ), with λ fixed or rising with h.
 
     Steps shrink as 1/√t, and start again from the best iterate, shorter, when they stop finding better ones.
@@ -146,9 +150,7 @@ def lagrangian(
             float((visits - contest.expert) @ rewards + response.divergence[0]),
             pullback(visits - contest.expert),
         )
-        if (
-            value := float(point @ point / 2 + price * (violation if fixed else max(violation, 0.0)))
-        ) < upper:
+        if (value := float(point @ point / 2 + price * (violation if fixed else max(violation, 0.0)))) < upper:
             idle *= value > upper - 1e-3 * abs(value)
             upper, best, steepest = value, (point, max(violation, 0.0), weight, visits), slope
         if convex:
@@ -180,7 +182,18 @@ def lagrangian(
     )
     weights, term = reward.finish(best[0])
     return Estimate(
-        weights, bool(converged), "the duality gap closed" if converged else f"it took all {most} steps" if steps == most else "the steps stopped gaining", steps, term,
-        counts=np.array([linear.values @ contest.expert, linear.values @ best[3]]), certificate=certificate,
-        rounds=_rounds(history), bounded=True, warnings=() if converged else (f"The steps ended short of a proof: {state}.",),
-    )  # fmt: skip
+        weights,
+        bool(converged),
+        "the duality gap closed"
+        if converged
+        else f"it took all {most} steps"
+        if steps == most
+        else "the steps stopped gaining",
+        steps,
+        term,
+        counts=np.array([linear.values @ contest.expert, linear.values @ best[3]]),
+        certificate=certificate,
+        rounds=_rounds(history),
+        bounded=True,
+        warnings=() if converged else (f"The steps ended short of a proof: {state}.",),
+    )

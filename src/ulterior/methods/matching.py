@@ -21,9 +21,7 @@ def totals(reward: Linear, response: Response) -> Array:
     """The scaled feature totals of a policy, as one row, or of each cycle."""
     visits = response.visits
     if response.bounded:
-        return (reward.values @ np.bincount(visits.indices, visits.data, visits.shape[1]) / reward.scale)[
-            None
-        ]
+        return (reward.values @ np.bincount(visits.indices, visits.data, visits.shape[1]) / reward.scale)[None]
     used = np.unique(visits.indices)
     return visits[:, used] @ reward.values[:, used].T / reward.scale
 
@@ -44,9 +42,7 @@ def nearest(points: Array, cycles: Array) -> tuple[Array, Array]:
     from scipy.optimize import nnls
 
     size = np.abs(points).max() or 1.0
-    columns = np.block(
-        [[points.T / size, -cycles.T], [np.ones((1, len(points))), np.zeros((1, len(cycles)))]]
-    )
+    columns = np.block([[points.T / size, -cycles.T], [np.ones((1, len(points))), np.zeros((1, len(cycles)))]])
     amounts = nnls(columns, np.eye(len(columns))[-1], maxiter=30 * sum(columns.shape))[0]
     amounts /= amounts[: len(points)].sum()
     return size * (columns[:-1] @ amounts), amounts[: len(points)]
@@ -87,9 +83,7 @@ def against_rivals(contest: Contest, reward: Linear, names: list[str], visits: A
     )
 
 
-def match(
-    contest: Contest, reward: Linear, method: str, tolerance: float, most: int, progress: Progress
-) -> Estimate:
+def match(contest: Contest, reward: Linear, method: str, tolerance: float, most: int, progress: Progress) -> Estimate:
     """Grow the hull by best responses until the bounds meet, to `tolerance` times the first distance."""
     expert = reward.values @ contest.expert / reward.scale
     weights, cycles, history = reward.start, np.empty((0, len(expert))), []
@@ -103,7 +97,7 @@ def match(
             if weights @ shortfall > lower:
                 lower, widest, separated = float(weights @ shortfall), weights, shortfall
             if weights.any() and np.linalg.norm(shortfall) < closest[0]:
-                closest = np.linalg.norm(shortfall), weights, shortfall
+                closest = float(np.linalg.norm(shortfall)), weights, shortfall
         else:
             cycles = np.vstack([cycles, worst_cycles(reward, response, weights)[0]])
         x, shares = nearest(np.array([policy.shortfall for policy in found]), cycles)
@@ -121,7 +115,7 @@ def match(
     converged = bool(upper - lower <= goal and closest[1].any())
     reason = "the bounds met" if converged else f"it reached the limit of {most} rounds"
     mixed, shares = nearest(np.array([policy.shortfall for policy in found]), cycles[:0])
-    apprentice, warnings = None, ()
+    apprentice, warnings = None, []
     if method == "apprenticeship":
         weights, shortfall = closest[1], mixed
         certificate = {"distance": float(np.linalg.norm(mixed)), "lower_bound": lower, "upper_bound": upper}
@@ -131,18 +125,23 @@ def match(
             for i, own in enumerate(p.response.visits.tocoo() for p in used)
         ]
         components = np.array([reward.weights(policy.weights) for policy in used])
-        apprentice = Apprentice(
-            shares[shares > 0], components, *map(np.concatenate, zip(*parts, strict=True))
-        )
+        apprentice = Apprentice(shares[shares > 0], components, *map(np.concatenate, zip(*parts, strict=True)))
         if certificate["distance"] > upper + goal:
-            warnings = (
-                "The demonstrations go round in circles, which no mixture of best routes does, so the distance exceeds its bound.",
+            warnings.append(
+                "The demonstrations go round in circles, which no mixture of best routes does, so "
+                "the distance exceeds its bound."
             )
     else:
         weights, shortfall = (widest, separated) if lower > goal else closest[1:]
         certificate = {"margin": lower if lower > goal else 0.0, "lower_bound": lower, "upper_bound": upper}
     return Estimate(
-        reward.weights(weights), converged, reason, rounds, counts=np.array([expert, expert - shortfall]) * reward.scale,
-        certificate=certificate, rounds=pl.DataFrame(history, ["round", "lower", "upper"], orient="row"),
-        apprentice=apprentice, warnings=warnings,
-    )  # fmt: skip
+        reward.weights(weights),
+        converged,
+        reason,
+        rounds,
+        counts=np.array([expert, expert - shortfall]) * reward.scale,
+        certificate=certificate,
+        rounds=pl.DataFrame(history, ["round", "lower", "upper"], orient="row"),
+        apprentice=apprentice,
+        warnings=tuple(warnings),
+    )

@@ -41,24 +41,14 @@ class _Run(NamedTuple):
 
 
 def _em(problems: list[LinearProblem], run: _Run, most: int, progress: Progress) -> _Run:
-    weights, points, membership, value = (
-        problems[0].demos.weights,
-        list(run.points),
-        run.membership,
-        run.value,
-    )
+    weights, points, membership, value = (problems[0].demos.weights, list(run.points), run.membership, run.value)
     for step in range(1, most + 1):
         for kind, problem in enumerate(problems):
             problem.likelihood.weigh(weights * (membership[kind] + 1e-12))
             points[kind] = problem.climb(points[kind])
         shares = (membership + 1e-12) @ weights / weights.sum()
-        membership, totals = memberships(
-            shares, np.array([problem.likelihood.by_episode() for problem in problems])
-        )
-        value, before = (
-            float(totals @ weights - sum(problems[0].penalty @ point**2 for point in points) / 2),
-            value,
-        )
+        membership, totals = memberships(shares, np.array([problem.likelihood.by_episode() for problem in problems]))
+        value, before = (float(totals @ weights - sum(problems[0].penalty @ point**2 for point in points) / 2), value)
         progress(f"{len(problems)} kinds, step {run.steps + step}: log-likelihood {value:.8g}")
         if abs(value - before) < 1e-7 * weights.mean() + 1e-12 * abs(value):
             return _Run(value, points, membership, run.steps + step, True)
@@ -78,9 +68,7 @@ def _first_guess(scores: Array, kinds: int, rng: np.random.Generator) -> Array:
     return 0.9 * (nearest == np.arange(kinds)[:, None]) + 0.1 / kinds
 
 
-def fit_kinds(
-    problem: LinearProblem, pooled: Optimum, count: int, seed: int, most: int, progress: Progress
-) -> Kinds:
+def fit_kinds(problem: LinearProblem, pooled: Optimum, count: int, seed: int, most: int, progress: Progress) -> Kinds:
     """The best of several short runs, carried to convergence. Kinds come in order of their shares."""
     demos, weights, rng = problem.demos, problem.demos.weights, np.random.default_rng(seed)
     if count > np.count_nonzero(weights * demos.decisions):
@@ -90,10 +78,7 @@ def fit_kinds(
     whitened = problem.objective.scores() @ axes / np.sqrt(np.abs(curvatures) + 1e-6 * problem.mass)
     whitened /= np.sqrt(np.maximum(demos.decisions, 1))[:, None]
     problems = [problem.on(demos) for _ in range(count)]
-    starts = (
-        _Run(-np.inf, [pooled.parameters] * count, _first_guess(whitened, count, rng))
-        for _ in range(RESTARTS)
-    )
+    starts = (_Run(-np.inf, [pooled.parameters] * count, _first_guess(whitened, count, rng)) for _ in range(RESTARTS))
     run = max((_em(problems, start, min(8, most), progress) for start in starts), key=lambda run: run.value)
     run = run if run.settled or most <= run.steps else _em(problems, run, most - run.steps, progress)
 
@@ -116,25 +101,18 @@ def fit_kinds(
         complete[kind, :, count * size :] = (np.eye(count)[kind] - shares)[1:]
     mean = np.einsum("ke,kep->ep", membership, complete)
     lost = sum(
-        (own - mean).T * (weights * share) @ (own - mean)
-        for own, share in zip(complete, membership, strict=True)
+        (own - mean).T * (weights * share) @ (own - mean) for own, share in zip(complete, membership, strict=True)
     )
-    information = (
-        block_diag(*blocks, weights.sum() * (np.diag(shares) - np.outer(shares, shares))[1:, 1:]) - lost
-    )
+    information = block_diag(*blocks, weights.sum() * (np.diag(shares) - np.outer(shares, shares))[1:, 1:]) - lost
     inverse = np.linalg.pinv(information, rtol=1e-10, hermitian=True)
     joint = {"hessian": inverse, "robust": inverse @ (mean.T * weights @ mean) @ inverse}
     for kind, estimate in enumerate(estimates):
         own_block, covariances = slice(kind * size, kind * size + len(problem.free)), {}
-        for name in (
-            joint.keys() & estimate.covariances.keys()
-            if run.settled and (np.diag(inverse) >= 0).all()
-            else ()
-        ):
+        for name in joint.keys() & estimate.covariances.keys() if run.settled and (np.diag(inverse) >= 0).all() else ():
             covariances[name] = 0 * estimate.covariances[name]  # which keeps its NaNs
-            covariances[name][np.ix_(problem.free, problem.free)] += joint[name][
-                own_block, own_block
-            ] / np.outer(problem.scale, problem.scale)
+            covariances[name][np.ix_(problem.free, problem.free)] += joint[name][own_block, own_block] / np.outer(
+                problem.scale, problem.scale
+            )
         reason = (
             estimate.reason
             if not estimate.converged

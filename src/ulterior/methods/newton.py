@@ -37,9 +37,15 @@ def direction(gradient: Array, information: Array, floor: float) -> tuple[Array,
 
 
 def maximise(
-    objective: Objective, start: Array, penalty: Array, mass: float, count: int, most: int, progress: Progress,
+    objective: Objective,
+    start: Array,
+    penalty: Array,
+    mass: float,
+    count: int,
+    most: int,
+    progress: Progress,
     loose: bool = False,
-) -> Optimum:  # fmt: skip
+) -> Optimum:
     """Maximise value − ½ Σ penalty · θ², from a start where the value is finite.
 
     The objective sums `count` decisions whose weights total `mass`.
@@ -71,9 +77,7 @@ def maximise(
         if decrement <= tolerance or iterations >= most:
             if rough == 0:
                 converged = decrement <= tolerance
-                reason = (
-                    "the gradient vanished" if converged else f"it reached the limit of {most} iterations"
-                )
+                reason = "the gradient vanished" if converged else f"it reached the limit of {most} iterations"
                 break
             judged, rough, value = True, 0.0, value if judged else penalised(point)
             continue
@@ -102,6 +106,4 @@ def maximise(
             information = objective.derivatives()[1]
             break
         rough = 0.0 if stalled else rough
-    return Optimum(
-        point, value + penalty @ point**2 / 2, information, step, decrement, iterations, converged, reason
-    )
+    return Optimum(point, value + penalty @ point**2 / 2, information, step, decrement, iterations, converged, reason)

@@ -60,17 +60,13 @@ def _likelihood_draws(
     return np.array(found)
 
 
-def likelihood_draws(
-    problem: LinearProblem, optimum: Optimum, scores: Array, seed: int
-) -> Callable[[Array], Array]:
+def likelihood_draws(problem: LinearProblem, optimum: Optimum, scores: Array, seed: int) -> Callable[[Array], Array]:
     return partial(
         _likelihood_draws, problem.demos, problem.method, problem.reward, problem.ridge, optimum, scores, seed
     )
 
 
-def refitted_draws(
-    refit: Callable[[Demonstrations], Any], demos: Demonstrations, seed: int, draws: Array
-) -> Array:
+def refitted_draws(refit: Callable[[Demonstrations], Any], demos: Demonstrations, seed: int, draws: Array) -> Array:
     """Whole refits, for the methods that have no shorter way. A failed one is NaN."""
     found = []
     for draw in draws:
@@ -103,7 +99,5 @@ def dynamics_error(
     if not (shifts := np.array([[shift(half) for half in pair] for pair in halves])).size:
         raise FitError("there are too few transitions to split")
     noise = (shifts[:, 0] - shifts[:, 1]) / 2 / np.sqrt(len(shifts))
-    errors = np.vstack(
-        [noise, 2 * shifts.mean(axis=(0, 1)), *([] if other is None else [1.25 * shift(other)])]
-    )
+    errors = np.vstack([noise, 2 * shifts.mean(axis=(0, 1)), *([] if other is None else [1.25 * shift(other)])])
     return errors.T @ errors

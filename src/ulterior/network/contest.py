@@ -25,10 +25,7 @@ def _visits(trips: "Trips", weights: Array) -> Array:
         )
     ways, arcs = trips.ways, len(trips.routing.tail)
     certain = np.bincount(ways.keys, np.repeat(weights, np.diff(ways.bounds)), arcs)
-    return (
-        trips.routing.by_move(ways.expect(np.zeros(arcs), weights, certain)[1], trips.world.moves)
-        / weights.sum()
-    )
+    return trips.routing.by_move(ways.expect(np.zeros(arcs), weights, certain)[1], trips.world.moves) / weights.sum()
 
 
 class RouteContest:
@@ -48,9 +45,7 @@ class RouteContest:
         if divergence is not None:
             links, trip, lengths = trips.driven
             if trips.unit == "link":  # The first link is no choice.
-                links, trip, lengths = (
-                    values[np.append(False, np.diff(trip) == 0)] for values in trips.driven
-                )
+                links, trip, lengths = (values[np.append(False, np.diff(trip) == 0)] for values in trips.driven)
             size, link = len(trips.world.links), self.routing.link
             if trips.unit == "node":
                 link = np.append(trips.world.first_parallel, -1)[link]
@@ -58,12 +53,7 @@ class RouteContest:
             (trip, links), lengths = np.divmod(self.keys, size), lengths[first]
             whole = np.bincount(trip, lengths, len(self.shares))
             self.base = self.shares @ (whole > 0)
-            self.tolls = (
-                link,
-                pointers(trip, len(whole)),
-                links,
-                lengths / np.where(whole > 0, whole, 1)[trip],
-            )
+            self.tolls = (link, pointers(trip, len(whole)), links, lengths / np.where(whole > 0, whole, 1)[trip])
 
     def respond(self, reward: Array) -> Response:
         routing, moves = self.routing, len(reward)
@@ -73,9 +63,7 @@ class RouteContest:
             arcs = np.flatnonzero(cycle_of >= 0)
             steps = 1 / np.bincount(cycle_of[arcs])[cycle_of[arcs]]
             return Response(
-                sp.csr_array((steps, (cycle_of[arcs], routing.move[arcs])), (count, moves)),
-                np.zeros(count),
-                False,
+                sp.csr_array((steps, (cycle_of[arcs], routing.move[arcs])), (count, moves)), np.zeros(count), False
             )
         if (found := self.paths.best(self.trips.pairs, self.tolls)) is None:
             raise FitError("The best routes could not be found: a cycle breaks even to within rounding.")
@@ -97,12 +85,7 @@ class RouteContest:
             rival = read_trips(part, own.world)
             same = find(rival.labels, own.labels)
             ends = np.array(own.starts()[:2])[:, same], rival.starts()[:2]
-            if (
-                rival.unit != own.unit
-                or len(same) != len(own.labels)
-                or same.min() < 0
-                or not np.array_equal(*ends)
-            ):
+            if rival.unit != own.unit or len(same) != len(own.labels) or same.min() < 0 or not np.array_equal(*ends):
                 raise InputError(
                     f"{table.name}: policy {name!r} needs one route for each trip, with that trip's name and ends."
                 )

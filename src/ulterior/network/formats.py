@@ -53,9 +53,7 @@ def _read_tntp(path: Any) -> tuple[Table, dict[str, str]]:
     kept = [i for i, line in enumerate(lines) if line.strip(" \t;") and line.lstrip()[0] != "<"]
     data = [i for i in kept if lines[i].lstrip()[0].isdigit()]
     if not data or kept[0] == data[0]:
-        raise InputError(
-            f"{path} is not in TNTP format: it needs a line of column names, then rows of numbers."
-        )
+        raise InputError(f"{path} is not in TNTP format: it needs a line of column names, then rows of numbers.")
     header = lines[kept[kept.index(data[0]) - 1]].strip("~; \t")
     names = [key(name) for name in (header.split("\t") if "\t" in header else header.split()) if name.strip()]
     numbered = np.array([i for i in kept if i >= data[0] and lines[i].lstrip()[0] != "~"])
@@ -63,15 +61,10 @@ def _read_tntp(path: Any) -> tuple[Table, dict[str, str]]:
     table = Table(str(path), pl.DataFrame(), header, numbered + 1)
     if (wrong := fields.list.len() != len(set(names))).any():
         raise table.error(
-            wrong.arg_max(),
-            f"the row does not have the {len(names)} distinct fields of the header {header!r}.",
+            wrong.arg_max(), f"the row does not have the {len(names)} distinct fields of the header {header!r}."
         )
-    tags = {
-        tag.upper(): value.strip() for tag, value in re.findall(r"<(.+?)>(.*)", "\n".join(lines[: data[0]]))
-    }
-    return replace(
-        table, frame=pl.DataFrame({name: fields.list.get(i) for i, name in enumerate(names)})
-    ), tags
+    tags = {tag.upper(): value.strip() for tag, value in re.findall(r"<(.+?)>(.*)", "\n".join(lines[: data[0]]))}
+    return replace(table, frame=pl.DataFrame({name: fields.list.get(i) for i, name in enumerate(names)})), tags
 
 
 def _tntp_links(path: Any) -> tuple[Table, int]:
@@ -127,11 +120,7 @@ def read_network(links: Any, turns: Any, nodes: Any, coordinates: str | None, re
     elif _suffix(links) == ".tntp":
         links, first_through = _tntp_links(links)
     elif isinstance(links, str | os.PathLike) and (Path(links) / "link.csv").is_file():
-        found = {
-            name: path
-            for name in ("link", "movement", "node")
-            if (path := Path(links) / f"{name}.csv").is_file()
-        }
+        found = {name: path for name in ("link", "movement", "node") if (path := Path(links) / f"{name}.csv").is_file()}
         links, turns, nodes = (
             found["link"],
             found.get("movement") if turns is None else turns,
@@ -174,9 +163,7 @@ def _with_links(table: Table, has_turns: bool) -> Network:
     opposite = np.full(len(names), -1)
     opposite[both_ways] = np.arange(len(links), len(names))
     rows = np.append(np.arange(len(links)), both_ways)
-    return Network(
-        names, Source(features, rows), nodes, np.hstack([ends, ends[::-1, both_ways]]), opposite=opposite
-    )
+    return Network(names, Source(features, rows), nodes, np.hstack([ends, ends[::-1, both_ways]]), opposite=opposite)
 
 
 def _with_turns(network: Network, table: Table, movements: bool) -> Network:
@@ -185,9 +172,7 @@ def _with_turns(network: Network, table: Table, movements: bool) -> Network:
     for column in ("from_link", "to_link"):
         sides.append((ids := table.ids(column)).among(network.links).astype(np.int64))
         if sides[-1].min() < 0:
-            raise table.error(
-                sides[-1].argmin(), f"{column} {ids(sides[-1].argmin())} is not among the links."
-            )
+            raise table.error(sides[-1].argmin(), f"{column} {ids(sides[-1].argmin())} is not among the links.")
     (before, after), rows = sides, np.arange(len(table))
     if ends is not None:
         # An undirected link takes part in whichever directions meet.
@@ -202,9 +187,7 @@ def _with_turns(network: Network, table: Table, movements: bool) -> Network:
             meets &= ends[1, before] == table.ids("node").among(network.places("node"))[rows]
         before, after, rows = before[meets], after[meets], rows[meets]
         if (found := np.bincount(rows, minlength=len(table))).min() == 0:
-            raise table.error(
-                found.argmin(), "the first link does not end at the node where the second starts."
-            )
+            raise table.error(found.argmin(), "the first link does not end at the node where the second starts.")
     if not movements:
         table.distinct(sides[0] * size + sides[1], "turn")
     elif ends is not None:
@@ -218,9 +201,7 @@ def _with_turns(network: Network, table: Table, movements: bool) -> Network:
         before, after, rows = (part[~network.zones[ends[1, before]]] for part in (before, after, rows))
     keys, first = np.unique(before * size + after, return_index=True)
     features = replace(table, frame=table.frame[table.other_than("from_link", "to_link", "node")])
-    return replace(
-        network, listed_turns=np.stack(np.divmod(keys, size)), turn_features=Source(features, rows[first])
-    )
+    return replace(network, listed_turns=np.stack(np.divmod(keys, size)), turn_features=Source(features, rows[first]))
 
 
 def _looks_geographic(points: Array, ends: Array) -> bool:
@@ -236,14 +217,10 @@ def _looks_geographic(points: Array, ends: Array) -> bool:
 
 def _with_nodes(network: Network, table: Table, coordinates: str | None) -> Network:
     if network.ends is None:
-        raise InputError(
-            f"{table.name} has no effect unless the links have the columns from_node and to_node."
-        )
+        raise InputError(f"{table.name} has no effect unless the links have the columns from_node and to_node.")
     ids, points = table.ids("node"), np.full((len(network.places("node")) + 1, 2), np.nan)
     table.distinct(ids.codes, "node")
-    points[ids.among(network.places("node"))] = np.column_stack(
-        [table.numbers(axis, optional=True) for axis in "xy"]
-    )
+    points[ids.among(network.places("node"))] = np.column_stack([table.numbers(axis, optional=True) for axis in "xy"])
     if np.isnan(points := points[:-1]).all():
         raise InputError(f"{table.name} has coordinates for none of the links' nodes.")
     if coordinates == "lonlat" and (np.abs(points) > [360, 90]).any():

@@ -24,9 +24,7 @@ class TripLikelihood:
     def __init__(self, trips: "Trips") -> None:
         self.trips, self.routing, self.ways = trips, trips.routing, trips.ways
         self.paths, self.inner = Paths(self.routing), np.maximum(trips.decisions - 1, 0)
-        self.own = np.log(
-            [max(trips.gaps, 1) / (self.inner.sum() + 1)] if self.ways.bridges is not None else []
-        )
+        self.own = np.log([max(trips.gaps, 1) / (self.inner.sum() + 1)] if self.ways.bridges is not None else [])
         self.weigh(trips.weights)
 
     def weigh(self, weights: Array) -> None:
@@ -45,26 +43,20 @@ class TripLikelihood:
             log_lost, self.log_kept = -np.logaddexp(0, -self.own[0]), -np.logaddexp(0, self.own[0])
             self.paths.load(rewards + log_lost)
             # Without open trips the bridges' counts are known beforehand, and one pass is enough.
-            bridged = self.paths.log_sums(
-                ways.bridges, self.certain if wanted and not len(ways.open) else None
-            )
+            bridged = self.paths.log_sums(ways.bridges, self.certain if wanted and not len(ways.open) else None)
             assert bridged is not None  # since smaller sums cannot diverge
             self.key_weights = bridged[0] - log_lost
         total, self.counts = ways.expect(self.key_weights, self.weights, self.certain)
         self.own_gradient = np.empty(0)
         if ways.bridges is not None and bridged is not None:
             recorded = self.counts.sum()
-            self.counts = (
-                self.paths.log_sums(ways.bridges, self.counts) if wanted and len(ways.open) else bridged
-            )[1]  # type: ignore[index]
+            self.counts = (self.paths.log_sums(ways.bridges, self.counts) if wanted and len(ways.open) else bridged)[1]  # type: ignore[index]
             lost, kept = self.counts.sum() - recorded, self.weights @ self.inner
             self.own_gradient = np.array([lost * np.exp(self.log_kept) - kept * np.exp(log_lost)])
         return float(total + self.log_kept * (self.weights @ self.inner) - self.demand @ self.log_z)
 
     def by_episode(self) -> Array:
-        return (
-            self.ways.totals(self.key_weights) + self.log_kept * self.inner - self.log_z[self.trips.pairs.of]
-        )
+        return self.ways.totals(self.key_weights) + self.log_kept * self.inner - self.log_z[self.trips.pairs.of]
 
     def gradient(self, rough: float = 0.0) -> Array:
         return self.routing.by_move(self.counts - self.flows, self.trips.world.moves)
@@ -91,7 +83,7 @@ class Differenced:
         self.features, self.scale, self.offset, self.own = features, scale, offset, self.likelihood.own.copy()
         self._last: tuple[Array, Array, Array] | None = None  # a point, its gradient, its information
         self._exact: tuple[Array, Array, Array] | None = None  # a point, its weights, its information
-        self._age = 0
+        self._age, self._weights = 0, likelihood.weights
 
     def value(self, parameters: Array, rough: float = 0.0) -> float:
         self.parameters, count = parameters, len(self.scale)
@@ -99,9 +91,7 @@ class Differenced:
         return self.likelihood.evaluate(parameters[:count] / self.scale @ self.features + self.offset)
 
     def gradient(self, rough: float = 0.0) -> Array:
-        return np.append(
-            self.features @ self.likelihood.gradient() / self.scale, self.likelihood.own_gradient
-        )
+        return np.append(self.features @ self.likelihood.gradient() / self.scale, self.likelihood.own_gradient)
 
     def _differences(self, gradient: Array, central: bool) -> Array:
         point, rows, scores = self.parameters, [], []
@@ -128,11 +118,7 @@ class Differenced:
         point, gradient, weights = self.parameters, self.gradient(), self.likelihood.weights
         self._age += 1
         if rough == 0:
-            if not (
-                self._exact
-                and self._exact[1] is weights
-                and np.abs(self._exact[0] - point).max(initial=0) < 1e-7
-            ):
+            if not (self._exact and self._exact[1] is weights and np.abs(self._exact[0] - point).max(initial=0) < 1e-7):
                 self._exact = point, weights, self._differences(gradient, True)
             information = self._exact[2]
         elif self._last is None or (weights is not self._weights and self._age > 3):

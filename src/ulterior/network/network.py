@@ -70,9 +70,7 @@ class Network:
                 raise ValueError("a link or a turn leads nowhere")
 
     def __repr__(self) -> str:
-        parts = [f"{len(self.links):,} links"] + [
-            f"{len(self.nodes):,} nodes" for _ in [0] if self.nodes is not None
-        ]
+        parts = [f"{len(self.links):,} links"] + [f"{len(self.nodes):,} nodes" for _ in [0] if self.nodes is not None]
         if self.coordinates is not None:
             parts.append("longitude and latitude" if self.geographic else "projected coordinates")
         return f"Network({', '.join(parts + [f'history {self.history}'] * bool(self.history))})"
@@ -156,9 +154,7 @@ class Network:
         by_link = self.link_features.through(self.link_of)
         if self.turn_features is None:
             return (by_link,)
-        return by_link, Source(
-            self.turn_features.table, np.append(self.turn_features.rows, [ZERO, ZERO])[self.turn_of]
-        )  # type: ignore[arg-type]
+        return by_link, Source(self.turn_features.table, np.append(self.turn_features.rows, [ZERO, ZERO])[self.turn_of])  # type: ignore[arg-type]
 
     def _angles(self) -> Array:
         """Each turn's angle in degrees, positive to the left."""
@@ -218,17 +214,12 @@ class Network:
         """The network with only these feature columns and its lengths, as a model file holds it."""
         by_turn = self.turn_features and self.turn_features.keeping(selection)
         length = ["length"] * (self.lengths is not None)
-        return replace(
-            self, link_features=self.link_features.keeping(selection, *length), turn_features=by_turn
-        )
+        return replace(self, link_features=self.link_features.keeping(selection, *length), turn_features=by_turn)
 
     def with_features(self, links: Any) -> "Network":
         """The same network with the values in a table of `link` and feature columns, for the links listed."""
         table, (own, rows) = Reader()(links, "changed links"), self.link_features
-        codes, frame = (
-            (ids := table.ids("link")).among(self.links),
-            own.frame if rows is None else own.frame[rows],
-        )
+        codes, frame = ((ids := table.ids("link")).among(self.links), own.frame if rows is None else own.frame[rows])
         if codes.min() < 0:
             raise table.error(codes.argmin(), f"link {ids(codes.argmin())} is not in the network.")
         table.distinct(codes, "link")
@@ -247,9 +238,9 @@ class Network:
         """The same network with no way into these links."""
         return replace(
             self,
-            closed=np.union1d(
-                locate(links, self.links, "link"), [] if self.closed is None else self.closed
-            ).astype(int),
+            closed=np.union1d(locate(links, self.links, "link"), [] if self.closed is None else self.closed).astype(
+                int
+            ),
         )
 
     @cached_property
@@ -274,9 +265,7 @@ class Network:
     def link_between(self, tails: Array, heads: Array) -> Array:
         """The first link from each tail to each head, or −1."""
         known, first, _ = self._by_ends
-        places = np.minimum(
-            np.searchsorted(known, wanted := tails.astype(np.int64) << 32 | heads), len(known) - 1
-        )
+        places = np.minimum(np.searchsorted(known, wanted := tails.astype(np.int64) << 32 | heads), len(known) - 1)
         return np.where(known[places] == wanted, first[places], -1)
 
     def places(self, unit: str) -> pl.Series:
@@ -317,11 +306,7 @@ class Network:
 
     @cached_property
     def _by_nodes(self) -> Routing:
-        (tail, head), links, nodes = (
-            self._ends(),
-            np.arange(len(self.links)),
-            np.arange(len(self.places("node"))),
-        )
+        (tail, head), links, nodes = (self._ends(), np.arange(len(self.links)), np.arange(len(self.places("node"))))
         if not self.turning:
             # A zone's outgoing links leave from a copy of it, which nothing enters.
             zones, source = nodes[:0] if self.zones is None else np.flatnonzero(self.zones), nodes.copy()
@@ -344,12 +329,7 @@ def turns_through(ends: Array, closed: Array | None) -> Array:
     start = pointers(tail, ends.max() + 1)
     counts = np.diff(start)[head] * (True if closed is None else ~closed[head])
     job = f"The {counts.sum():,} turns of this network"
-    require_memory(
-        300.0 * counts.sum(), job, "Give trips as nodes and use no turn feature, so that none is needed."
-    )
+    require_memory(300.0 * counts.sum(), job, "Give trips as nodes and use no turn feature, so that none is needed.")
     return np.stack(
-        [
-            np.repeat(np.arange(len(tail)), counts),
-            np.argsort(tail, kind="stable")[ranges(start[head], counts)],
-        ]
+        [np.repeat(np.arange(len(tail)), counts), np.argsort(tail, kind="stable")[ranges(start[head], counts)]]
     )

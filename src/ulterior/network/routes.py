@@ -22,9 +22,7 @@ T = TypeVar("T")
 
 def _finite(result: T | None) -> T:
     if result is None:
-        raise FitError(
-            "The sums over routes are infinite for this reward: going round in circles costs too little."
-        )
+        raise FitError("The sums over routes are infinite for this reward: going round in circles costs too little.")
     return result
 
 
@@ -48,13 +46,7 @@ class Routes:
     """
 
     def __init__(
-        self,
-        network: Network,
-        reward: Any,
-        *,
-        by: str | None = None,
-        soft: bool = True,
-        starts: Starts | None = None,
+        self, network: Network, reward: Any, *, by: str | None = None, soft: bool = True, starts: Starts | None = None
     ) -> None:
         self.by = by or (starts.unit if starts else "link" if network.nodes is None else "node")
         if self.by not in ("link", "node"):
@@ -73,15 +65,11 @@ class Routes:
     def _pairs(self, origins: Array, destinations: Array) -> Pairs:
         pairs = Pairs(self._routing.source[origins], self._routing.sink[destinations])
         if not (connected := self._paths.connected(pairs)[pairs.of]).all():
-            here, there = (
-                str(self._places[int(ends[connected.argmin()])]) for ends in (origins, destinations)
-            )
+            here, there = (str(self._places[int(ends[connected.argmin()])]) for ends in (origins, destinations))
             raise InputError(f"No route leads from {self.by} {here!r} to {self.by} {there!r}.")
         return pairs
 
-    def _walk(
-        self, origins: Array, destinations: Array, soft: bool, seed: int | None = None
-    ) -> tuple[Array, Array]:
+    def _walk(self, origins: Array, destinations: Array, soft: bool, seed: int | None = None) -> tuple[Array, Array]:
         """The links that each route enters, and the route that each belongs to."""
         pairs = self._pairs(origins, destinations)
         arcs, bounds = _finite(self._paths.sample(pairs, seed) if soft else self._paths.best(pairs))
@@ -96,8 +84,7 @@ class Routes:
             return frame.with_columns(link=self._places.gather(np.insert(links, first, origins)))
         nodes = self._places.gather(np.insert(self.network.ends[1, links], first, origins))  # type: ignore[index]
         return frame.with_columns(
-            node=nodes,
-            via=self.network.links.gather(pl.Series(np.insert(links, first, -1)).replace(-1, None)),
+            node=nodes, via=self.network.links.gather(pl.Series(np.insert(links, first, -1)).replace(-1, None))
         )
 
     def _locate(self, origin: Any, destination: Any) -> tuple[Array, Array]:
@@ -111,9 +98,7 @@ class Routes:
         origins, destinations = self._locate(origin, destination)
         return self._table(origins, *self._walk(origins, destinations, soft=False))
 
-    def sample(
-        self, origin: Any, destination: Any, count: int = 1, *, seed: int | None = None
-    ) -> pl.DataFrame:
+    def sample(self, origin: Any, destination: Any, count: int = 1, *, seed: int | None = None) -> pl.DataFrame:
         """`count` routes drawn for each pair, as a trips table."""
         if count < 1:
             raise InputError("Ask for at least one route.")
@@ -138,8 +123,7 @@ class Routes:
             origins, destinations, weights, _ = self._starts.checked()
             drawn = rng.choice(len(weights), trips, p=weights / weights.sum())
         return self._table(
-            origins[drawn],
-            *self._walk(origins[drawn], destinations[drawn], self.soft, int(rng.integers(2**62))),
+            origins[drawn], *self._walk(origins[drawn], destinations[drawn], self.soft, int(rng.integers(2**62)))
         )
 
     def _one_trip(self, route: Sequence[Any]) -> Trips:
@@ -148,9 +132,7 @@ class Routes:
         places = self._places.gather(locate(route, self._places, self.by))
         if not len(places):
             raise InputError("The route is empty.")
-        trip = read_trips(
-            Table("The route", pl.DataFrame({self.by: places}).with_columns(trip=0)), self.network
-        )
+        trip = read_trips(Table("The route", pl.DataFrame({self.by: places}).with_columns(trip=0)), self.network)
         if trip.gaps:
             raise InputError(
                 f"The route has {trip.gaps} gaps: some {self.by}s do not follow the one before. Give it whole."
@@ -160,9 +142,7 @@ class Routes:
     def log_probability(self, route: Sequence[Any]) -> float:
         """The log probability of a whole route, given its two ends."""
         trip = self._one_trip(route)
-        return float(
-            trip.ways.totals(self._paths.rewards)[0] - _finite(self._paths.log_sums(trip.pairs))[0][0]
-        )
+        return float(trip.ways.totals(self._paths.rewards)[0] - _finite(self._paths.log_sums(trip.pairs))[0][0])
 
     def probability(self, route: Sequence[Any]) -> float:
         return float(np.exp(self.log_probability(route)))
@@ -182,9 +162,7 @@ class Routes:
                 )
         # Another column may well be the amounts under another name, so it is not passed over.
         others = table.other_than("origin", "destination")
-        amounts = (
-            table.amounts("weight" if "weight" in table else "demand") if others else np.ones(len(table))
-        )
+        amounts = table.amounts("weight" if "weight" in table else "demand") if others else np.ones(len(table))
         if not amounts.any():
             raise InputError(f"{table.name}: every demand is 0.")
         return ends[0][amounts > 0], ends[1][amounts > 0], amounts[amounts > 0]
@@ -198,9 +176,7 @@ class Routes:
         arcs, bounds = _finite(paths.best(pairs))
         trip = np.repeat(np.arange(len(origins)), np.diff(bounds))
         flows = np.bincount(arcs, amounts[trip], len(paths.rewards))
-        return np.bincount(trip, paths.rewards[arcs], len(origins)), self._routing.by_move(
-            flows, self.network.moves
-        )
+        return np.bincount(trip, paths.rewards[arcs], len(origins)), self._routing.by_move(flows, self.network.moves)
 
     def link_flows(self, origins: Array, amounts: Array, by_move: Array) -> Array:
         flows = np.bincount(self.network.link_of, by_move, len(self.network.links))
@@ -221,12 +197,8 @@ class Routes:
         if prior is not None:
             belief = np.bincount(locate(prior, self._places, self.by), list(prior.values()), size)
         else:
-            known = self._starts is not None and self._starts.unit == self.by
-            belief = (
-                np.bincount(self._starts.checked().last, self._starts.weights, size)
-                if known
-                else np.ones(size)
-            )  # type: ignore[union-attr]
+            starts = self._starts.checked() if self._starts is not None and self._starts.unit == self.by else None
+            belief = np.bincount(starts.last, starts.weights, size) if starts else np.bincount(np.arange(size))
         vertices, *edges, marks, _ = lattices(routing, False, trip.bounds, trip.places)(0, 1)
         alpha, places = np.empty(len(vertices)), np.flatnonzero(belief > 0)
         lattice.forward(tuple(edges), marks, self._paths.rewards, alpha, np.empty(1))
@@ -239,10 +211,7 @@ class Routes:
             raise InputError("None of the possible destinations can be reached from the end of this route.")
         odds = np.log(belief[places[reached]]) + onward[reached] - sums[0][reached]
         frame = pl.DataFrame(
-            {
-                self.by: self._places.gather(places[reached]),
-                "probability": np.exp(odds - np.logaddexp.reduce(odds)),
-            }
+            {self.by: self._places.gather(places[reached]), "probability": np.exp(odds - np.logaddexp.reduce(odds))}
         )
         return frame.sort("probability", descending=True, maintain_order=True)
 
@@ -256,15 +225,10 @@ class Routes:
         same = np.arange(size) if self.by == "link" else self.network.first_parallel
         keys = np.sort(
             np.append(
-                trip * size + same[links],
-                (np.arange(len(origins)) * size + origins) if self.by == "link" else [],
+                trip * size + same[links], (np.arange(len(origins)) * size + origins) if self.by == "link" else []
             ).astype(np.int64)
         )
         wanted = driver * size + same[driven]
-        matched = (
-            keys[np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)] == wanted
-            if len(keys)
-            else wanted < 0
-        )
+        matched = keys[np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)] == wanted if len(keys) else wanted < 0
         whole = np.bincount(driver, lengths, len(origins))
         return np.bincount(driver, lengths * matched, len(origins)) / np.where(whole > 0, whole, np.nan)

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,10 +88,7 @@ class Trips:
     @cached_property
     def driven(self) -> tuple[Array, Array, Array]:
         """Each link known to be driven, its trip, and its length (1 if the network has none)."""
-        links, trip = (
-            self.places.astype(np.int64),
-            np.repeat(np.arange(len(self.weights)), np.diff(self.bounds)),
-        )
+        links, trip = (self.places.astype(np.int64), np.repeat(np.arange(len(self.weights)), np.diff(self.bounds)))
         if self.unit == "node":
             links = self.world.link_between(links[:-1], links[1:])
             known = (links >= 0) & (trip[:-1] == trip[1:])
@@ -99,7 +97,7 @@ class Trips:
 
     @property
     def digest(self) -> int:
-        return zlib.crc32(self.places, zlib.crc32(self.bounds))
+        return zlib.crc32(self.places.data, zlib.crc32(self.bounds.data))
 
     def likelihood(self, method: str) -> Likelihood:
         return TripLikelihood(self)
@@ -114,9 +112,7 @@ class Trips:
         return float(-self.weights @ self.log_choices)
 
     def starts(self) -> Starts:
-        return Starts(
-            self.places[self.bounds[:-1]], self.places[self.bounds[1:] - 1], self.weights, self.unit
-        )
+        return Starts(self.places[self.bounds[:-1]], self.places[self.bounds[1:] - 1], self.weights, self.unit)
 
 
 def lattices(routing: Routing, bridging: bool, bounds: Array, places: Array) -> Any:
@@ -151,9 +147,7 @@ def _ways(routing: Routing, bridging: bool, bounds: Array, places: Array) -> tup
 
     # A part at a time, since lattices are far larger than the lists of keys that most trips come down to.
     cuts = np.unique(np.append(np.searchsorted(bounds[:-1], np.arange(0, bounds[-1], 500_000)), len(steps)))
-    keys, single, gaps, choices = map(
-        np.concatenate, zip(*in_parallel(certain, zip(cuts, cuts[1:], strict=False)), strict=True)
-    )
+    keys, single, gaps, choices = map(np.concatenate, zip(*in_parallel(certain, pairwise(cuts)), strict=True))
     rest, lengths = np.flatnonzero(~single), steps[~single] + 1
     own = np.concatenate([[0], np.cumsum(lengths)]), places[ranges(bounds[rest], lengths)]
     vertices, sources, targets, open_keys, marks, _ = lattices(routing, bridging, *own)(0, len(rest))
@@ -196,13 +190,9 @@ def _refuse_unmade(episodes: Episodes, trips: Trips, rows: Array) -> None:
     prefixes = np.append(0, np.cumsum(lengths)), trips.places[ranges(0 * lengths + start, lengths)]
     partial = _ways(routing, True, *prefixes)[0]
     with np.errstate(divide="ignore"):
-        broken = (
-            start
-            + (partial.totals(np.log(1.0 * Paths(routing).connected(partial.bridges))) > -np.inf).argmin()
-        )  # type: ignore[arg-type]
+        broken = start + (partial.totals(np.log(1.0 * Paths(routing).connected(partial.bridges))) > -np.inf).argmin()  # type: ignore[arg-type]
     here, there = (
-        repr(str(label))
-        for label in trips.world.places(trips.unit).gather(trips.places[broken - 1 : broken + 1])
+        repr(str(label)) for label in trips.world.places(trips.unit).gather(trips.places[broken - 1 : broken + 1])
     )
     raise episodes.error(
         rows[broken], f"no path in the network leads from {trips.unit} {here} to {trips.unit} {there}."
@@ -222,9 +212,7 @@ def read_trips(table: Table, network: Network, bridging: bool = False) -> Trips:
     rows = np.flatnonzero(new)
     bounds, places, notes = np.searchsorted(rows, episodes.starts), places[new], []
     if len(rows) < len(new):
-        notes.append(
-            f"{len(new) - len(rows):,} rows repeat the {unit} before them, and count as one visit with it."
-        )
+        notes.append(f"{len(new) - len(rows):,} rows repeat the {unit} before them, and count as one visit with it.")
     if unit == "link" and network.opposite is not None:
         places = _orient(network, places, ~np.isin(np.arange(1, len(places)), bounds)).astype(np.int32)
     ways, gaps, choices = _ways(network.routing(unit), False, bounds, places)
@@ -232,9 +220,7 @@ def read_trips(table: Table, network: Network, bridging: bool = False) -> Trips:
         ways = _ways(network.routing(unit), True, bounds, places)[0]
     if gaps:
         notes.append(f"The trips have {gaps:,} gaps. Every way of filling them is summed over.")
-    trips = Trips(
-        network, unit, episodes.labels, episodes.weights, bounds, places, ways, gaps, choices, tuple(notes)
-    )
+    trips = Trips(network, unit, episodes.labels, episodes.weights, bounds, places, ways, gaps, choices, tuple(notes))
     if gaps or len(ways.open):
         _refuse_unmade(episodes, trips, rows)
     return trips

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _ERRORS = {"hessian": "std_error", "robust": "robust", "bootstrap": "bootstrap"}
 
 
+def method_name(method: str) -> str:
+    return {"causal": "causal likelihood", "maxent": "maximum-entropy likelihood"}.get(method, f"the {method} method")
+
+
 def weights_table(fit: "Fit") -> pl.DataFrame:
     """The weights, with whichever errors and intervals the fit has."""
     table, kinds = fit.intervals(), [kind for kind in _ERRORS if kind in fit.estimate.covariances]
@@ -26,19 +30,16 @@ def weights_table(fit: "Fit") -> pl.DataFrame:
 def _facts(fit: "Fit") -> list[tuple[str, str]]:
     estimate, record = fit.estimate, fit.record
     facts = [
-        ("world", repr(fit.world)),
+        (type(fit.world).__name__.lower(), repr(fit.world).partition("(")[2][:-1]),
         ("data", f"{record.episodes:,} episodes, {record.decisions:,} decisions"),
     ]
     if fit.log_likelihood is not None:
         facts.append(
-            (
-                "log-likelihood",
-                f"{fit.log_likelihood:,.4f} (uniform choice: {record.uniform_log_likelihood:,.4f})",
-            )
+            ("log-likelihood", f"{fit.log_likelihood:,.4f} (uniform choice: {record.uniform_log_likelihood:,.4f})")
         )
     if record.held_out is not None:
         name = record.held_out.columns[-1]
-        value = record.held_out[name].sum() if name == "log_likelihood" else record.held_out[name].mean()
+        value = (np.sum if name == "log_likelihood" else np.mean)(record.held_out[name].to_numpy())
         facts.append((f"{len(record.held_out)}-fold held-out", f"{name.replace('_', '-')} {value:,.4f}"))
     if record.own is not None and len(record.own):
         facts.append(
@@ -50,9 +51,7 @@ def _facts(fit: "Fit") -> list[tuple[str, str]]:
     if estimate.discount is not None:
         facts.append(("discount", "{:.5g} (95% interval {:.5g} to {:.5g})".format(*estimate.discount)))
     if isinstance(estimate.term, Effects):
-        facts.append(
-            ("free effects", f"{len(estimate.term.values):,}, with penalty {estimate.term.penalty:.3g}")
-        )
+        facts.append(("free effects", f"{len(estimate.term.values):,}, with penalty {estimate.term.penalty:.3g}"))
     if fit.fixed:
         facts.append(("fixed", ", ".join(fit.fixed)))
     return facts + [(name.replace("_", " "), cell(value)) for name, value in estimate.certificate.items()]
@@ -69,14 +68,12 @@ def describe(fit: "Fit") -> Summary:
     if len(estimate.weights):
         caption = "Weights" if estimate.term is None else "Weights of the linear part"
         if estimate.covariances:
-            caption += (
-                f", with 95% intervals ({fit.uncertainty().kind}{', widened' * (estimate.added is not None)})"
-            )
+            caption += f", with 95% intervals ({fit.uncertainty().kind}{', widened' * (estimate.added is not None)})"
         tables += [(caption, weights_table(fit)), ("Feature totals an episode", fit.feature_counts)]
     if fit.kind == "neural":
         tables.insert(0, ("Importance in the whole reward", fit.importance()))
     return Summary(
-        f"{fit.kind.capitalize()} reward, by {fit.method}",
+        f"{fit.kind.capitalize()} reward, fitted by {method_name(fit.method)}",
         f"{state} after {estimate.iterations:,} iterations: {estimate.reason}.",
         fit.trustworthy,
         tuple(_facts(fit)),
@@ -94,9 +91,7 @@ def to_dict(fit: "Fit") -> dict[str, Any]:
         "std_errors": fit.std_errors,
         "robust_std_errors": fit.robust_std_errors,
         "outer_product_std_errors": fit.errors("outer_product"),
-        "intervals": {
-            name: None if low is None else [low, high] for name, _, low, high in fit.intervals().rows()
-        },
+        "intervals": {name: None if low is None else [low, high] for name, _, low, high in fit.intervals().rows()},
         "log_likelihood": fit.log_likelihood,
         "uniform_log_likelihood": record.uniform_log_likelihood,
         "converged": fit.converged,
@@ -110,8 +105,7 @@ def to_dict(fit: "Fit") -> dict[str, Any]:
     optional = {
         "certificate": fit.certificate or None,
         "bootstrap_std_errors": None if estimate.draws is None else fit.errors("bootstrap"),
-        "discount": estimate.discount
-        and dict(zip(("estimate", "low", "high"), estimate.discount, strict=True)),
+        "discount": estimate.discount and dict(zip(("estimate", "low", "high"), estimate.discount, strict=True)),
         "penalty": getattr(estimate.term, "penalty", None),
         "folds": record.held_out,
     }

@@ -118,7 +118,7 @@ class Fit(Shown):
         # Weights that are not whole are no frequencies, and say nothing of how many episodes there were.
         episodes = self.record.episodes if isinstance(self.record.episodes, int) else 0
         return Uncertainty.of(
-            self.estimate, max(episodes, np.count_nonzero(self.record.starts.weights)), level, kind
+            self.estimate, max(episodes, int(np.count_nonzero(self.record.starts.weights))), level, kind
         )
 
     def intervals(self, level: float = 0.95, kind: str | None = None) -> pl.DataFrame:
@@ -132,10 +132,7 @@ class Fit(Shown):
 
     def ratio(self, numerator: str, denominator: str, level: float = 0.95) -> Interval:
         """One weight in units of another, such as a left turn in minutes, with its interval."""
-        pair, fixed = (
-            map(self.selection.index, (numerator, denominator)),
-            np.isin(self.selection.names, self.fixed),
-        )
+        pair, fixed = (map(self.selection.index, (numerator, denominator)), np.isin(self.selection.names, self.fixed))
         return self.uncertainty(level).ratio(self.estimate.weights, fixed, *pair)
 
     @cached_property
@@ -162,9 +159,7 @@ class Fit(Shown):
     def predict(self, features: Any) -> Array:
         """The reward for each row of a table of raw features, or for one {name: value}."""
         if isinstance(self.estimate.term, Effects):
-            raise InputError(
-                "A tabular reward belongs to the world's own moves, not to features. See `rewards()`."
-            )
+            raise InputError("A tabular reward belongs to the world's own moves, not to features. See `rewards()`.")
         if isinstance(features, Mapping):
             features = {name: np.atleast_1d(values) for name, values in features.items()}
         return self._reward(encode_features(Rows(Reader()(features, "features")), self.selection).values)
@@ -173,20 +168,14 @@ class Fit(Shown):
         """The same reward in another world. Features match by name; states, actions and links by label."""
         world, term = matching(self.world, world, self.selection), self.estimate.term
         term = carried_effects(term, self.world, world) if isinstance(term, Effects) else term
-        record = replace(
-            self.record, starts=carried_starts(self.record.starts, self.world, world), tally=None
-        )
-        moved = replace(
-            self, world=world, record=record, estimate=replace(self.estimate, term=term, apprentice=None)
-        )
+        record = replace(self.record, starts=carried_starts(self.record.starts, self.world, world), tally=None)
+        moved = replace(self, world=world, record=record, estimate=replace(self.estimate, term=term, apprentice=None))
         moved.features  # noqa: B018 (a missing feature is named now)
         return moved
 
     def _tabular(self) -> World:
         if not isinstance(self.world, World):
-            raise InputError(
-                "On a network the policy depends on the destination. Ask for routes or flows instead."
-            )
+            raise InputError("On a network the policy depends on the destination. Ask for routes or flows instead.")
         return self.world
 
     def plan(self, reward: Array | None = None) -> planning.Plan:
@@ -195,8 +184,7 @@ class Fit(Shown):
         if self.method not in LIKELIHOODS:
             return planning.plan(world, reward, soft=False)
         return planning.Plan(
-            world,
-            planning.solved(soft_planner(world, self.method, int(self.record.starts.last.max())), reward),
+            world, planning.solved(soft_planner(world, self.method, int(self.record.starts.last.max())), reward)
         )
 
     @cached_property
@@ -249,9 +237,7 @@ class Fit(Shown):
         if mix is None:
             return self.routes().simulate(episodes, seed=seed)
         return in_turn(
-            lambda i, n, seed: self.routes(reward=mix.weights[i] @ self.features.values).simulate(
-                n, seed=seed
-            ),
+            lambda i, n, seed: self.routes(reward=mix.weights[i] @ self.features.values).simulate(n, seed=seed),
             mix.shares,
             episodes,
             seed,
@@ -273,11 +259,7 @@ class Fit(Shown):
 
     def _frequency(self) -> Array:
         tally = self.record.tally
-        return (
-            np.ones(self.world.moves)
-            if tally is None
-            else np.bincount(tally.move, tally.count, self.world.moves)
-        )
+        return np.ones(self.world.moves) if tally is None else np.bincount(tally.move, tally.times, self.world.moves)
 
     def importance(self) -> pl.DataFrame:
         """The standard deviation in reward that each column causes, by shuffling it among the moves made."""
@@ -287,20 +269,14 @@ class Fit(Shown):
         """The mean reward of the moves made, with a column set to each of a range of values; or all columns."""
         names = [name for name in self.selection.columns if column is None or key(name) == key(column)]
         if not names:
-            raise InputError(
-                f"There is no column {column!r} in this fit. It has {listing(self.selection.columns)}."
-            )
+            raise InputError(f"There is no column {column!r} in this fit. It has {listing(self.selection.columns)}.")
         tables = {
-            name: insight.partial_dependence(self.features, self._frequency(), self._reward, name)
-            for name in names
+            name: insight.partial_dependence(self.features, self._frequency(), self._reward, name) for name in names
         }
         if column is not None:
             return tables[names[0]]
         return pl.concat(
-            [
-                table.select(feature=pl.lit(name), value="value", reward="reward")
-                for name, table in tables.items()
-            ],
+            [table.select(feature=pl.lit(name), value="value", reward="reward") for name, table in tables.items()],
             how="vertical_relaxed",
         )
 

@@ -29,8 +29,7 @@ def importance(features: Features, frequency: Array, reward: Reward) -> pl.DataF
         shuffled[rows] = np.roll(values[rows], 1, axis=1)
         spreads.append(np.sqrt(np.mean((reward(shuffled, moves) - base) ** 2) / 2))
     table = pl.DataFrame(
-        {"feature": features.selection.columns, "importance": spreads},
-        {"feature": pl.String, "importance": pl.Float64},
+        {"feature": features.selection.columns, "importance": spreads}, {"feature": pl.String, "importance": pl.Float64}
     )
     return table.sort("importance", descending=True, maintain_order=True)
 

@@ -12,7 +12,7 @@ from ..kernels.jit import Array
 from ..methods.mixture import memberships
 from ..reading import AnyWorld
 from . import scoring, storage
-from .describe import weights_table
+from .describe import method_name, weights_table
 from .fit import Fit
 from .record import Record, Score, plain
 from .summary import Shown, Summary
@@ -54,21 +54,16 @@ class Mixture(Shown):
 
     def stacked(self, table: Any) -> pl.DataFrame:
         """`table(kind)` for each kind, one under another."""
+        tables = (table(kind) for kind in self.kinds)
         return pl.concat(
-            [
-                pl.DataFrame([pl.repeat(i + 1, len(own := table(kind)), eager=True).alias("kind"), *own])
-                for i, kind in enumerate(self.kinds)
-            ],
-            how="diagonal",
+            [own.select(pl.lit(i + 1).alias("kind"), pl.all()) for i, own in enumerate(tables)], how="diagonal"
         )
 
     def read(self, demos: Any, columns: Mapping[str, Any] | None = None) -> Any:
         return self.kinds[0].read(demos, columns)
 
     def _posterior(self, demos: Any) -> tuple[Array, Array]:
-        return memberships(
-            np.array(self.shares), np.array([kind.log_likelihoods(demos) for kind in self.kinds])
-        )
+        return memberships(np.array(self.shares), np.array([kind.log_likelihoods(demos) for kind in self.kinds]))
 
     def log_likelihoods(self, demos: Any) -> Array:
         return self._posterior(demos)[1]
@@ -76,25 +71,18 @@ class Mixture(Shown):
     def score(self, demos: Any, *, columns: Mapping[str, Any] | None = None) -> Score:
         """The log-likelihood of other episodes, and their memberships. Routes are matched by the largest kind's."""
         membership, totals = self._posterior(demos := self.read(demos, columns))
-        result = scoring.score(
-            demos, self.kinds[0].reward, lambda: totals, self.warnings[: not self.converged]
-        )
+        result = scoring.score(demos, self.kinds[0].reward, lambda: totals, self.warnings[: not self.converged])
         return replace(result, by_episode=result.by_episode.with_columns(membership_columns(membership)))
 
     def simulate(self, episodes: int, *, seed: int | None = None) -> pl.DataFrame:
         return in_turn(
-            lambda i, count, seed: self.kinds[i].simulate(count, seed=seed),
-            np.array(self.shares),
-            episodes,
-            seed,
+            lambda i, count, seed: self.kinds[i].simulate(count, seed=seed), np.array(self.shares), episodes, seed
         )
 
     def flows(self, demand: Any = None, by: str | None = None) -> pl.DataFrame:
         """Expected link flows, of all kinds together."""
         tables = [kind.routes(by).flows(demand) for kind in self.kinds]
-        return tables[0].with_columns(
-            flow=np.array(self.shares) @ np.array([table["flow"] for table in tables])
-        )
+        return tables[0].with_columns(flow=np.array(self.shares) @ np.array([table["flow"] for table in tables]))
 
     def summary(self) -> Summary:
         first, state = (
@@ -102,12 +90,11 @@ class Mixture(Shown):
             next((kind for kind in self.kinds if not kind.converged), self.kinds[0]),
         )
         tables = [
-            (f"Kind {i + 1}, a share of {self.shares[i]:.4f}", weights_table(kind))
-            for i, kind in enumerate(self.kinds)
+            (f"Kind {i + 1}, a share of {self.shares[i]:.4f}", weights_table(kind)) for i, kind in enumerate(self.kinds)
         ]
         data = f"{self.record.episodes:,} episodes, {self.record.decisions:,} decisions"
         facts = first.facts[0], ("data", data), ("log-likelihood", f"{self.log_likelihood:,.4f}")
-        title = f"{len(self.kinds)} kinds of demonstrator, by {self.method}"
+        title = f"{len(self.kinds)} kinds of demonstrator, fitted by {method_name(self.method)}"
         tables.append(("Numbers of kinds; the lowest BIC is best", self.candidates))
         return Summary(title, state.summary().verdict, self.converged, facts, tuple(tables), self.warnings)
 
@@ -118,12 +105,9 @@ class Mixture(Shown):
             for share, kind in zip(self.shares, self.kinds, strict=True)
         ]
         totals = {
-            name: getattr(self, name)
-            for name in ("method", "log_likelihood", "converged", "warnings", "candidates")
+            name: getattr(self, name) for name in ("method", "log_likelihood", "converged", "warnings", "candidates")
         }
-        return plain(
-            {"kinds": kinds, **totals, "episodes": self.record.episodes, "decisions": self.record.decisions}
-        )
+        return plain({"kinds": kinds, **totals, "episodes": self.record.episodes, "decisions": self.record.decisions})
 
     def save(self, path: FilePath) -> None:
         world = self.world.keeping(self.kinds[0].selection)

@@ -12,9 +12,9 @@ from ..kernels.jit import Array
 from .summary import Shown, Summary, cell
 
 
-def count(total: float) -> int | float:
+def count(total: Any) -> int | float:
     """A weighted count, as an integer if it is one."""
-    return round(total) if abs(total - round(total)) < 1e-9 else float(total)
+    return round(float(total)) if abs(total - round(total)) < 1e-9 else float(total)
 
 
 def plain(value: Any) -> Any:
@@ -30,9 +30,7 @@ def plain(value: Any) -> Any:
 
 
 def episode_table(demos: Demonstrations, **columns: Array) -> pl.DataFrame:
-    return pl.DataFrame(
-        {"episode": demos.labels, "weight": demos.weights, "decisions": demos.decisions, **columns}
-    )
+    return pl.DataFrame({"episode": demos.labels, "weight": demos.weights, "decisions": demos.decisions, **columns})
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +53,7 @@ class Record:
     @classmethod
     def of(cls, demos: Demonstrations, by_episode: Array | None = None, **known: Any) -> "Record":
         if by_episode is not None:
-            rates = np.where(
-                demos.weights * demos.decisions > 0, by_episode / np.maximum(demos.decisions, 1), np.inf
-            )
+            rates = np.where(demos.weights * demos.decisions > 0, by_episode / np.maximum(demos.decisions, 1), np.inf)
             worst = np.argsort(rates)[:10]
             known["least_likely"] = episode_table(demos, log_likelihood=by_episode, per_decision=rates)[
                 worst[rates[worst] < np.inf]
@@ -87,11 +83,7 @@ class Score(Shown):
     warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        counts = {
-            "log_likelihood": self.log_likelihood,
-            "decisions": self.decisions,
-            "episodes": self.episodes,
-        }
+        counts = {"log_likelihood": self.log_likelihood, "decisions": self.decisions, "episodes": self.episodes}
         return plain({**counts, **self.measures, "warnings": self.warnings})
 
     def summary(self) -> Summary:

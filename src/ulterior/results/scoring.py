@@ -51,9 +51,7 @@ def agreements(demos: Demos | Trips, reward: Array) -> tuple[Array, Array]:
     if isinstance(demos, Trips):
         return Routes(demos.world, reward, by=demos.unit).matched_shares(demos), demos.weights
     if demos.pair is None:
-        raise InputError(
-            "A margin method is scored by agreement with the actions, so the demonstrations need them."
-        )
+        raise InputError("A margin method is scored by agreement with the actions, so the demonstrations need them.")
     agreed = plan(demos.world, reward, soft=False).agreement(demos.step, demos.pair)
     totals = np.diff(np.append(0, np.cumsum(agreed))[demos.bounds])
     return totals / np.where(demos.decisions, demos.decisions, np.nan), demos.weights * demos.decisions

@@ -103,9 +103,7 @@ def read(path: FilePath) -> Any:
     try:
         with file, zipfile.ZipFile(file) as archive:
             members = archive.infolist()
-            if any(member.compress_type for member in members) or sum(
-                m.file_size for m in members
-            ) > file.seek(0, 2):
+            if any(member.compress_type for member in members) or sum(m.file_size for m in members) > file.seek(0, 2):
                 raise ValueError("it unpacks to more than its own size, and model files are not compressed")
             content = json.loads(archive.read("model.json"))
             if content["format"] != "ulterior":

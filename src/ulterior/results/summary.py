@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -27,13 +27,17 @@ def _cells(frame: pl.DataFrame) -> list[list[str]]:
     return [[cell(str(value) if type(value) is int else value) for value in row] for row in frame.rows()]
 
 
+def _sides(frame: pl.DataFrame) -> list[Literal["left", "right"]]:
+    return ["right" if i and dtype.is_numeric() else "left" for i, dtype in enumerate(frame.dtypes)]
+
+
 def _heading(name: str) -> str:
     return cell(name).replace("_", " ")
 
 
 def html_table(frame: pl.DataFrame) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        sides = ("right" if dtype.is_float() else "left" for dtype in frame.dtypes)
+        sides = _sides(frame)
         pairs = zip(sides, cells, strict=True)
         return (
             "<tr>"
@@ -43,9 +47,7 @@ def html_table(frame: pl.DataFrame) -> str:
 
     body = "".join(row("td", cells) for cells in _cells(frame.head(MOST_ROWS)))
     more = f"<p>and {len(frame) - MOST_ROWS:,} more rows</p>" * (len(frame) > MOST_ROWS)
-    return (
-        f"<table><thead>{row('th', map(_heading, frame.columns))}</thead><tbody>{body}</tbody></table>{more}"
-    )
+    return f"<table><thead>{row('th', map(_heading, frame.columns))}</thead><tbody>{body}</tbody></table>{more}"
 
 
 def markdown_table(frame: pl.DataFrame) -> str:
@@ -53,7 +55,7 @@ def markdown_table(frame: pl.DataFrame) -> str:
         [re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text) for text in row]
         for row in [list(map(_heading, frame.columns)), *_cells(frame)]
     ]
-    rows.insert(1, ["---:" if dtype.is_float() else "---" for dtype in frame.dtypes])
+    rows.insert(1, ["---:" if side == "right" else "---" for side in _sides(frame)])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
@@ -69,7 +71,7 @@ def latex_table(frame: pl.DataFrame) -> str:
         " & ".join(text.translate(_LATEX) for text in row) + r" \\"
         for row in [map(_heading, frame.columns), *_cells(frame)]
     )
-    sides = "".join("r" if dtype.is_float() else "l" for dtype in frame.dtypes)
+    sides = "".join(side[0] for side in _sides(frame))
     return "\n".join(
         [rf"\begin{{tabular}}{{{sides}}}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
     )
@@ -103,10 +105,8 @@ class Summary(NamedTuple):
         parts += [Text(f"Note: {cell(warning)}", "yellow") for warning in self.warnings]
         for caption, frame in self.tables:
             table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-            for name, dtype in frame.schema.items():
-                table.add_column(
-                    Text(_heading(name)), justify="right" if dtype.is_float() else "left", overflow="fold"
-                )
+            for name, side in zip(frame.columns, _sides(frame), strict=True):
+                table.add_column(Text(_heading(name)), justify=side, overflow="fold")
             for row in _cells(frame.head(MOST_ROWS)):
                 table.add_row(*map(Text, row))
             parts += ["", Text(cell(caption), "italic"), table]
@@ -114,25 +114,22 @@ class Summary(NamedTuple):
         facts = Table.grid(padding=(0, 2))
         for name, value in self.facts:
             facts.add_row(Text(name, "dim"), Text(cell(value)))
-        return Group(*parts, *["", facts] * bool(self.facts))
+        return Group(*parts, "", facts) if self.facts else Group(*parts)
 
     def text(self) -> str:
         from rich.console import Console
 
-        Console(file=(file := io.StringIO()), width=110, force_jupyter=False, color_system=None).print(
-            self.__rich__()
-        )
+        Console(file=(file := io.StringIO()), width=110, force_jupyter=False, color_system=None).print(self.__rich__())
         return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
     def html(self) -> str:
         colour = "#1a7f37" if self.good else "#cf222e"
         parts = [
-            f'<p><b>{html.escape(self.title)}</b><br><span style="color:{colour}">{html.escape(self.verdict)}</span></p>'
+            f"<p><b>{html.escape(self.title)}</b><br>",
+            f'<span style="color:{colour}">{html.escape(self.verdict)}</span></p>',
         ]
         parts += [f"<p><b>Note:</b> {html.escape(warning)}</p>" for warning in self.warnings]
-        parts += [
-            f"<p><i>{html.escape(caption)}</i></p>{html_table(frame)}" for caption, frame in self.tables
-        ]
+        parts += [f"<p><i>{html.escape(caption)}</i></p>{html_table(frame)}" for caption, frame in self.tables]
         parts += [f"{html.escape(name)}: {html.escape(value)}<br>" for name, value in self.facts]
         return "".join(parts)
 

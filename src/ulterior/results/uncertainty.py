@@ -62,8 +62,6 @@ class Uncertainty(NamedTuple):
         if lead <= 0:
             return Interval(float(a / b), -np.inf, np.inf)
         if self.draws is not None and not np.isnan(middle):
-            return Interval(
-                float(a / b), *map(float, self._percentiles(self.draws[:, top] / self.draws[:, bottom]))
-            )
+            return Interval(float(a / b), *map(float, self._percentiles(self.draws[:, top] / self.draws[:, bottom])))
         root = np.sqrt(np.maximum(middle**2 - lead * (a * a - covariance[top, top]), 0))
         return Interval(float(a / b), float((middle - root) / lead), float((middle + root) / lead))

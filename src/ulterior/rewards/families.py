@@ -25,9 +25,7 @@ class Family(Protocol):
 class Linear:
     """The parameters are the free weights of the features divided by their scale."""
 
-    def __init__(
-        self, features: Features, fixed: Mapping[int, float] | None = None, scaled: bool = True
-    ) -> None:
+    def __init__(self, features: Features, fixed: Mapping[int, float] | None = None, scaled: bool = True) -> None:
         count, fixed = len(features.values), fixed or {}
         self.free = np.array([k for k in range(count) if k not in fixed], np.intp)
         self.fixed = np.array([fixed.get(k, 0.0) for k in range(count)])
@@ -37,10 +35,7 @@ class Linear:
         self.start = np.zeros(len(self.free))
 
     def __call__(self, parameters: Array) -> tuple[Array, Pullback]:
-        return (
-            parameters / self.scale @ self.values + self.offset,
-            lambda slope: self.values @ slope / self.scale,
-        )
+        return (parameters / self.scale @ self.values + self.offset, lambda slope: self.values @ slope / self.scale)
 
     def weights(self, parameters: Array) -> Array:
         weights = self.fixed.copy()

@@ -72,11 +72,7 @@ class NeuralFamily:
         outputs = np.asarray(_outputs(layers, self.inputs))
 
         def pullback(slope: Array) -> Array:
-            slopes = (
-                np.bincount(self.row_of, slope, len(outputs))
-                .astype(outputs.dtype)
-                .reshape(self.inputs.shape[:2])
-            )
+            slopes = np.bincount(self.row_of, slope, len(outputs)).astype(outputs.dtype).reshape(self.inputs.shape[:2])
             return np.append(linear(slope), _gradient(layers, self.inputs, slopes))
 
         return reward + outputs[self.row_of], pullback

@@ -75,27 +75,16 @@ def _from_list(episodes: Any) -> Iterator[Recorded]:
 def _from_npz(path: Path) -> Iterator[Recorded]:
     with np.load(path, allow_pickle=False) as file:
         require_memory(
-            2 * sum(member.file_size for member in file.zip.infolist()),
-            f"Reading {path}",
-            "Use fewer episodes.",
+            2 * sum(member.file_size for member in file.zip.infolist()), f"Reading {path}", "Use fewer episodes."
         )
         cuts, observations, actions, ended = (file[name] for name in ("indices", "obs", "acts", "terminal"))
-    parts = (
-        np.split(observations, cuts + np.arange(1, len(cuts) + 1)),
-        np.split(actions, cuts),
-        map(bool, ended),
-    )
+    parts = (np.split(observations, cuts + np.arange(1, len(cuts) + 1)), np.split(actions, cuts), map(bool, ended))
     return (Recorded(number, *own) for number, own in enumerate(zip(*parts, strict=True)))
 
 
 def _from_arrow(folder: Path) -> Iterator[Recorded]:
-    names = [
-        Path(entry["filename"]).name
-        for entry in json.loads((folder / "state.json").read_text())["_data_files"]
-    ]
-    frame = pl.concat(
-        [pl.read_ipc_stream(folder / name, columns=["obs", "acts", "terminal"]) for name in names]
-    )
+    names = [Path(entry["filename"]).name for entry in json.loads((folder / "state.json").read_text())["_data_files"]]
+    frame = pl.concat([pl.read_ipc_stream(folder / name, columns=["obs", "acts", "terminal"]) for name in names])
     return (
         Recorded(i, np.array(row["obs"]), np.array(row["acts"]), row["terminal"])
         for i, row in enumerate(frame.iter_rows(named=True))
@@ -106,7 +95,8 @@ def _from_minari(folder: Path) -> Iterator[Recorded]:
     # Without its spaces, Minari would build the environment that the file names, which can import code.
     if not {"observation_space", "action_space"} <= json.loads((folder / "metadata.json").read_text()).keys():
         raise InputError(
-            f"{folder} does not state its observation and action spaces, and loading it could run code. Save it again with them."
+            f"{folder} does not state its observation and action spaces, and loading it could run "
+            "code. Save it again with them."
         )
     with needs_extra("gym", "Reading a Minari data set"):
         from minari import MinariDataset
@@ -156,7 +146,8 @@ def _checked(recorded: Recorded, space: Any, spaces: Spaces) -> Episode:
         observations = flattened(space, recorded.observations)
     except (ValueError, TypeError, IndexError, KeyError) as error:
         raise InputError(
-            f"{where}: its observations do not fit the environment's, which are {spaces.observations} numbers when flattened ({error})."
+            f"{where}: its observations do not fit the environment's, which are "
+            f"{spaces.observations} numbers when flattened ({error})."
         ) from None
     if not np.isfinite(observations).all():
         raise InputError(
@@ -167,13 +158,12 @@ def _checked(recorded: Recorded, space: Any, spaces: Spaces) -> Episode:
     actions = np.asarray(recorded.actions, float)
     if len(observations) - len(actions) not in (0, 1) or actions.size != len(actions) * spaces.low.size:
         raise InputError(
-            f"{where} has {len(observations)} observations and actions of shape {actions.shape}; an action is {spaces.low.size} number(s)."
+            f"{where} has {len(observations)} observations and actions of shape {actions.shape}; "
+            f"an action is {spaces.low.size} number(s)."
         )
     actions = actions.reshape(len(actions), spaces.low.size)
     # A Box action may overshoot, since environments clip; a Discrete one must exist.
-    valid = (
-        np.isin(actions, np.arange(spaces.choices) + spaces.low) if spaces.choices else np.isfinite(actions)
-    )
+    valid = np.isin(actions, np.arange(spaces.choices) + spaces.low) if spaces.choices else np.isfinite(actions)
     if not valid.all():
         step = int(valid.all(axis=1).argmin())
         raise InputError(f"{where}, step {step}: the environment has no action {actions[step].tolist()}.")
@@ -188,17 +178,16 @@ def read_episodes(source: Any, env: Any, reader: Reader) -> tuple[list[Episode],
         raise InputError("Some episodes have actions and others do not. Give them for all, or for none.")
     if timed_out := [i for i, episode in enumerate(episodes) if episode.ended and episode.decisions == limit]:
         notes.append(
-            f"{len(timed_out)} episodes marked as ended are as long as the time limit of {limit}, so they count as cut off."
+            f"{len(timed_out)} episodes marked as ended are as long as the time limit of {limit}, so "
+            "they count as cut off."
         )
-        episodes = [
-            episode._replace(ended=episode.ended and i not in timed_out) for i, episode in enumerate(episodes)
-        ]
+        episodes = [episode._replace(ended=episode.ended and i not in timed_out) for i, episode in enumerate(episodes)]
     if short := sum(
-        own.ended is None and episode.decisions < (limit or 0)
-        for own, episode in zip(recorded, episodes, strict=True)
+        own.ended is None and episode.decisions < (limit or 0) for own, episode in zip(recorded, episodes, strict=True)
     ):
         notes.append(
-            f"{short} episodes stop before the time limit and count as cut off. If they truly ended, mark them as terminated."
+            f"{short} episodes stop before the time limit and count as cut off. "
+            "If they truly ended, mark them as terminated."
         )
     if not (episodes := [episode for episode in episodes if episode.decisions > 0 and episode.weight > 0]):
         raise InputError("The demonstrations hold no step.")

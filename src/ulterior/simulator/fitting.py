@@ -34,23 +34,13 @@ _GOOD = 0.6
 
 def _stops(settings: Settings, steps: int) -> list[int]:
     """The steps at which the learner is judged: up to ten, with a few whole episodes between them."""
-    return (
-        np.linspace(0, steps, int(np.clip(steps // (4 * settings.random_steps), 1, 10)) + 1)
-        .astype(int)[1:]
-        .tolist()
-    )
+    return np.linspace(0, steps, int(np.clip(steps // (4 * settings.random_steps), 1, 10)) + 1).astype(int)[1:].tolist()
 
 
 def _check(settings: dict[str, Any]) -> None:
-    for name, choices in (
-        ("preset", PRESETS),
-        ("inputs", ("state", "state-action")),
-        ("reward", ("neural", "linear")),
-    ):
+    for name, choices in (("preset", PRESETS), ("inputs", ("state", "state-action")), ("reward", ("neural", "linear"))):
         if settings[name] not in (None, *choices):
-            raise InputError(
-                f"In a simulator, --{name} is one of {listing(choices)}, not {settings[name]!r}."
-            )
+            raise InputError(f"In a simulator, --{name} is one of {listing(choices)}, not {settings[name]!r}.")
     for name, least in (("steps", 200), ("seed", 0), ("learning_rate", 1e-12)):
         if settings[name] is not None and not least <= settings[name] < 2**31:
             raise InputError(f"--{name.replace('_', '-')} is {settings[name]}; it must be at least {least}.")
@@ -63,10 +53,20 @@ def _split(episodes: list[Episode], seed: int) -> tuple[list[Episode], list[Epis
 
 
 def fit_simulator(
-    demos: Any, env: Any, features: Callable[..., Any] | None, reader: Reader, *, reward: str | None, seed: int | None,
-    learning_rate: float | None, progress: Progress | None, steps: int | None, preset: str | None, inputs: str | None,
+    demos: Any,
+    env: Any,
+    features: Callable[..., Any] | None,
+    reader: Reader,
+    *,
+    reward: str | None,
+    seed: int | None,
+    learning_rate: float | None,
+    progress: Progress | None,
+    steps: int | None,
+    preset: str | None,
+    inputs: str | None,
     checkpoint: FilePath | None,
-) -> SimulatorFit:  # fmt: skip
+) -> SimulatorFit:
     _check(locals())
     if features is not None and not callable(features):
         raise InputError("In a simulator, `features` is a function of the observation, given in Python.")
@@ -141,8 +141,7 @@ def fit_simulator(
             best = rounds[-1][1], stop, learner.agent(), learner.reward()
         if checkpoint is not None and (len(rounds) == 1 or time.monotonic() > saved + _SAVE_EVERY):
             storage.save(
-                {"job": job, "learner": learner.snapshot(), "rounds": rounds, "best": best, "taken": taken},
-                checkpoint,
+                {"job": job, "learner": learner.snapshot(), "rounds": rounds, "best": best, "taken": taken}, checkpoint
             )
             saved = time.monotonic()
 
@@ -150,23 +149,20 @@ def fit_simulator(
     if learner.diverged:
         reason = f"it diverged at step {learner.size:,}; lower --learning-rate"
     elif converged:
-        reason = f"the learner behaves like the {'held-out ' * bool(held)}demonstrations, most closely at step {best[1]:,}"
-    else:
         reason = (
-            "the learner does not yet behave like the demonstrations; try more --steps, or --preset large"
+            f"the learner behaves like the {'held-out ' * bool(held)}demonstrations, most closely at step {best[1]:,}"
         )
+    else:
+        reason = "the learner does not yet behave like the demonstrations; try more --steps, or --preset large"
     if floor > 0.7:
         notes += (
-            "The demonstrations differ from each other nearly as much as from random behaviour, so this verdict says little.",
+            "The demonstrations differ from each other nearly as much as from random behaviour, so "
+            "this verdict says little.",
         )
     names = [f"obs_{i}" for i in range(spaces.observations)] + [
         f"action_{i}" for i in range(spaces.actions)
     ] * seen.with_actions
-    names = (
-        names
-        if features is None
-        else list(seen.named(episodes[0].observations[0], spaces.encode([spaces.low])[0]))
-    )
+    names = names if features is None else list(seen.named(episodes[0].observations[0], spaces.encode([spaces.low])[0]))
     measures = {
         "distance": best[0],
         "distance_between_demonstrations": floor if held else None,
@@ -174,30 +170,31 @@ def fit_simulator(
         "judging_steps": sum(taken),
     }
     return SimulatorFit(
-        plain_id(env, made), spaces, settings, best[3], best[2], seen.with_actions, tuple(names) * linear, features is not None,
-        bool(converged), reason, measures, pl.DataFrame(rounds, {"step": pl.Int64, "distance": pl.Float64}, orient="row"),
-        (judge.scaling, judge.horizon), notes, given=(None if isinstance(env, str) and ":" not in env else made, features),
-    )  # fmt: skip
+        plain_id(env, made),
+        spaces,
+        settings,
+        best[3],
+        best[2],
+        seen.with_actions,
+        tuple(names) * linear,
+        features is not None,
+        bool(converged),
+        reason,
+        measures,
+        pl.DataFrame(rounds, {"step": pl.Int64, "distance": pl.Float64}, orient="row"),
+        (judge.scaling, judge.horizon),
+        notes,
+        given=(None if isinstance(env, str) and ":" not in env else made, features),
+    )
 
 
 def train_fresh(
-    env: Any,
-    settings: Settings,
-    inputs: Inputs,
-    reward: LearnedReward,
-    steps: int,
-    seed: int,
-    progress: Progress,
+    env: Any, settings: Settings, inputs: Inputs, reward: LearnedReward, steps: int, seed: int, progress: Progress
 ) -> tuple[Agent | None, pl.DataFrame]:
     """The agent that earned the most of a frozen reward, and what each checkpoint earned a step."""
     _check({"steps": steps, "seed": seed} | dict.fromkeys(("preset", "inputs", "reward", "learning_rate")))
     learner = Learner(
-        env,
-        settings,
-        steps,
-        seed,
-        lambda observations, actions, _: inputs(observations, actions),
-        reward=reward,
+        env, settings, steps, seed, lambda observations, actions, _: inputs(observations, actions), reward=reward
     )
     horizon, rounds, agents = time_limit(env) or 1000, [], []
     for stop in _stops(settings, steps):

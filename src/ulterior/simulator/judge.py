@@ -23,15 +23,11 @@ class Judge:
     def _mean(self, episodes: list[Episode]) -> Array:
         points = []
         for episode in episodes:
-            seen = (
-                episode.observations[1 : self.horizon + 1]
-                if len(episode.observations) > 1
-                else episode.observations
-            )
+            seen = episode.observations[1 : self.horizon + 1] if len(episode.observations) > 1 else episode.observations
             alive = min(episode.decisions / self.horizon, 1.0) if episode.ended else 1.0
-            waves = np.exp(1j * self.scaling(seen[:: 1 + len(seen) // 500]) @ self._waves).mean(
-                axis=0
-            ) / np.sqrt(_WAVES)
+            waves = np.exp(1j * self.scaling(seen[:: 1 + len(seen) // 500]) @ self._waves).mean(axis=0) / np.sqrt(
+                _WAVES
+            )
             points.append(np.append(alive * waves, 1 - alive))
         return np.average(points, axis=0, weights=[episode.weight for episode in episodes])
 

@@ -19,9 +19,7 @@ from .spaces import Scaling, Spaces
 _FIELDS = ("observations", "actions", "following", "ended", "inputs")
 
 
-def _expert_steps(
-    episodes: list[Episode], inputs: Callable[[Array, Array | None], Array]
-) -> dict[str, Array]:
+def _expert_steps(episodes: list[Episode], inputs: Callable[[Array, Array | None], Array]) -> dict[str, Array]:
     """Every decision. One whose outcome was not logged is not `usable` by the critics."""
     parts = []
     for episode in episodes:
@@ -41,9 +39,7 @@ def _expert_steps(
                 np.full(count, episode.weight),
             )
         )
-    return dict(
-        zip((*_FIELDS, "usable", "weights"), map(np.concatenate, zip(*parts, strict=True)), strict=True)
-    )
+    return dict(zip((*_FIELDS, "usable", "weights"), map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
 
 def _absorbed(ended: Array, weights: Array | None = None) -> float:
@@ -59,9 +55,17 @@ class Learner:
     """
 
     def __init__(
-        self, env: Any, settings: Settings, steps: int, seed: int, inputs: Callable[..., Array], *,
-        episodes: list[Episode] | None = None, linear: bool = False, reward: LearnedReward | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        env: Any,
+        settings: Settings,
+        steps: int,
+        seed: int,
+        inputs: Callable[..., Array],
+        *,
+        episodes: list[Episode] | None = None,
+        linear: bool = False,
+        reward: LearnedReward | None = None,
+    ) -> None:
         self.env, self.settings, self.spaces, self.inputs = env, settings, Spaces.of(env), inputs
         self.rng, self.frozen, self.size, self.claimed = np.random.default_rng(seed), reward, 0, 0.0
         require_memory(
@@ -69,22 +73,13 @@ class Learner:
         )
         self.memory: dict[str, Array] = {}
         self._room, self.start = steps + CHUNK, min(settings.random_steps, steps // 2)
-        self._remember(
-            list(islice(rollout.steps(env, rollout.random_policy(self.spaces, self.rng), seed), self.start))
-        )
+        self._remember(list(islice(rollout.steps(env, rollout.random_policy(self.spaces, self.rng), seed), self.start)))
         random = {name: values[: self.size] for name, values in self.memory.items()}
-        self.expert = (
-            _expert_steps(episodes, lambda seen, actions: inputs(seen, actions, None)) if episodes else None
-        )
+        self.expert = _expert_steps(episodes, lambda seen, actions: inputs(seen, actions, None)) if episodes else None
         shown = self.expert or random
         self.scaling = Scaling.of(shown["observations"], random["observations"])
         self.reward_scaling = reward.scaling if reward else Scaling.of(shown["inputs"], random["inputs"])
-        shape = (
-            self.spaces.observations,
-            self.spaces.actions,
-            self.spaces.choices > 0,
-            random["inputs"].shape[1],
-        )
+        shape = (self.spaces.observations, self.spaces.actions, self.spaces.choices > 0, random["inputs"].shape[1])
         self.state = updates.initial(seed, settings, *shape, linear)
         if reward is not None:
             self.state = self.state._replace(reward=jax.tree.map(jax.numpy.array, list(reward.layers)))
@@ -93,9 +88,7 @@ class Learner:
     def _remember(self, steps: list[Step]) -> None:
         _, observations, actions, following, ended, _, paid = map(np.array, zip(*steps, strict=True))
         for name, values in zip(
-            _FIELDS,
-            (observations, actions, following, ended, self.inputs(observations, actions, paid)),
-            strict=True,
+            _FIELDS, (observations, actions, following, ended, self.inputs(observations, actions, paid)), strict=True
         ):
             if name not in self.memory:
                 self.memory[name] = np.zeros((self._room, *values.shape[1:]), values.dtype)
@@ -120,21 +113,15 @@ class Learner:
                     for own, name in zip(drawn, _FIELDS, strict=True)
                 ]
             # A quarter of the model's samples stay random, so that the reward remembers what bad behaviour is.
-            rows = rng.integers(
-                np.where(np.arange(batch) < batch // 4, self.start, self.size), size=(rounds[0], batch)
-            )
+            rows = rng.integers(np.where(np.arange(batch) < batch // 4, self.start, self.size), size=(rounds[0], batch))
             samples = expert["inputs"][self._shown(rows.shape, expert["weights"])], memory["inputs"][rows]
-            reward_batches = (*map(self.reward_scaling, samples), rng.random((*rows.shape, 1), np.float32))
+            reward_batches = (*(self.reward_scaling(own) for own in samples), rng.random((*rows.shape, 1), np.float32))
             shown = _absorbed(expert["ended"], expert["weights"])
-            made = 0.25 * _absorbed(memory["ended"][: self.start]) + 0.75 * _absorbed(
-                memory["ended"][: self.size]
-            )
+            made = 0.25 * _absorbed(memory["ended"][: self.start]) + 0.75 * _absorbed(memory["ended"][: self.size])
             # The absorbing state's reward minimises the same loss, in closed form.
-            self.absorbing, alive = (shown - made) / (shown + made or 1), np.float32([1 - shown, 1 - made])
+            self.absorbing, alive = (shown - made) / (shown + made or 1), np.array([1 - shown, 1 - made], np.float32)
         noise = (
-            None
-            if self.spaces.choices
-            else rng.standard_normal((*rounds, 2, batch, self.spaces.actions), np.float32)
+            None if self.spaces.choices else rng.standard_normal((*rounds, 2, batch, self.spaces.actions), np.float32)
         )
         batches = (
             self.scaling(drawn[0]),
@@ -154,9 +141,7 @@ class Learner:
         return not self.claimed < (2 if self.frozen is None else 1e6)
 
     def agent(self) -> Agent:
-        return Agent(
-            self.scaling, tuple((np.array(matrix), np.array(bias)) for matrix, bias in self.state.actor)
-        )
+        return Agent(self.scaling, tuple((np.array(matrix), np.array(bias)) for matrix, bias in self.state.actor))
 
     def reward(self) -> LearnedReward:
         layers = tuple((np.array(matrix), np.array(bias)) for matrix, bias in self.state.reward)
@@ -181,12 +166,7 @@ class Learner:
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        self.state = jax.tree.unflatten(
-            jax.tree.structure(self.state), list(map(jax.numpy.array, snapshot["leaves"]))
-        )
-        (self.scaling, self.reward_scaling), self.rng.bit_generator.state = (
-            snapshot["scalings"],
-            snapshot["rng"],
-        )
+        self.state = jax.tree.unflatten(jax.tree.structure(self.state), list(map(jax.numpy.array, snapshot["leaves"])))
+        (self.scaling, self.reward_scaling), self.rng.bit_generator.state = (snapshot["scalings"], snapshot["rng"])
         for name, values in snapshot["memory"].items():
             self.memory[name][: len(values)], self.size = values, len(values)

@@ -46,17 +46,12 @@ class SimulatorFit(Shown):
     judged: tuple[Scaling, int]  # the judge's scaling and horizon
     notes: tuple[str, ...] = ()
     arguments: Mapping[str, float] = field(default_factory=dict)  # of the environment
-    given: tuple[Any, Callable[..., Any] | None] = (
-        None,
-        None,
-    )  # a custom environment and features; never saved
+    given: tuple[Any, Callable[..., Any] | None] = (None, None)  # a custom environment and features; never saved
 
     log_likelihood = None
 
     def __post_init__(self) -> None:
-        if ":" in (self.env_id or "") or not all(
-            isinstance(value, int | float) for value in self.arguments.values()
-        ):
+        if ":" in (self.env_id or "") or not all(isinstance(value, int | float) for value in self.arguments.values()):
             raise ValueError("it names an environment that would import code")
 
     def attached(self, env: Any, features: Callable[..., Any] | None) -> "SimulatorFit":
@@ -78,7 +73,8 @@ class SimulatorFit(Shown):
     def _inputs(self) -> Inputs:
         if self.needs_features and self.given[1] is None:
             raise InputError(
-                "This reward is linear in your feature function, and no code is saved. Pass it again: ulterior.load(path, features=…)."
+                "This reward is linear in your feature function, and no code is saved. "
+                "Pass it again: ulterior.load(path, features=…)."
             )
         return Inputs(self.spaces, self.with_actions, self.given[1])
 
@@ -93,11 +89,7 @@ class SimulatorFit(Shown):
     @property
     def weights(self) -> dict[str, float]:
         """A linear reward's weights, in the features' own units; empty for a neural one."""
-        return dict(
-            zip(
-                self.names, (self.learned.layers[0][0][0] / self.learned.scaling.scale).tolist(), strict=False
-            )
-        )
+        return dict(zip(self.names, (self.learned.layers[0][0][0] / self.learned.scaling.scale).tolist(), strict=False))
 
     def _rows(self, observations: Any) -> tuple[Array, bool]:
         """Flat rows, and whether a single observation was given."""
@@ -143,8 +135,7 @@ class SimulatorFit(Shown):
         """An environment that pays the learned reward, endings included."""
         if isinstance(
             env := make(
-                env or self.given[0] or self.env_id or self._env,
-                None if env or self.given[0] else self.arguments,
+                env or self.given[0] or self.env_id or self._env, None if env or self.given[0] else self.arguments
             ),
             gym.vector.VectorEnv,
         ):
@@ -156,9 +147,7 @@ class SimulatorFit(Shown):
         rng, longest = np.random.default_rng(seed), longest or time_limit(self._env) or self.judged[1]
         if episodes < 1:
             raise InputError("Simulate at least one episode.")
-        require_memory(
-            16.0 * episodes * longest * self.spaces.observations, f"{episodes:,} episodes", "Ask for fewer."
-        )
+        require_memory(16.0 * episodes * longest * self.spaces.observations, f"{episodes:,} episodes", "Ask for fewer.")
         return rollout.episodes(
             self._env, self.agent.policy(self.spaces, rng), episodes, int(rng.integers(2**31)), longest
         )
@@ -168,9 +157,7 @@ class SimulatorFit(Shown):
         runs = self._run(episodes, seed)
         lengths = np.array([len(run.observations) for run in runs])
         last, seen = np.cumsum(lengths) - 1, np.concatenate([run.observations for run in runs])
-        actions = self.spaces.decode(
-            np.concatenate([np.vstack([run.actions, run.actions[:1]]) for run in runs])
-        )  # type: ignore[index, list-item]
+        actions = self.spaces.decode(np.concatenate([np.vstack([run.actions, run.actions[:1]]) for run in runs]))  # type: ignore[index, list-item]
         ended = np.zeros(len(seen), bool)
         ended[last - 1] = [run.ended for run in runs]
         names = ["action"] if self.spaces.choices else [f"action_{i}" for i in range(self.spaces.actions)]
@@ -204,12 +191,17 @@ class SimulatorFit(Shown):
             table,
             {"distance": distance},
             self.warnings[: not self.converged] + notes,
-        )  # type: ignore[arg-type]
+        )
 
     def train(
-        self, env: Any = None, *, arguments: Mapping[str, float] | None = None, steps: int | None = None, seed: int | None = None,
+        self,
+        env: Any = None,
+        *,
+        arguments: Mapping[str, float] | None = None,
+        steps: int | None = None,
+        seed: int | None = None,
         progress: Progress = quiet,
-    ) -> "SimulatorFit":  # fmt: skip
+    ) -> "SimulatorFit":
         """The same reward with a fresh agent, trained on it with no demonstrations, perhaps in a changed `env`."""
         from .fitting import train_fresh
 
@@ -218,13 +210,7 @@ class SimulatorFit(Shown):
         made = make(env := self.given[0] if env is None else env, arguments)
         self.spaces.require(Spaces.of(made))
         agent, rounds = train_fresh(
-            made,
-            self.settings,
-            self._inputs,
-            self.learned,
-            steps or self.settings.fresh_steps,
-            seed or 0,
-            progress,
+            made, self.settings, self._inputs, self.learned, steps or self.settings.fresh_steps, seed or 0, progress
         )
         if agent is None:
             raise FitError("Training diverged on this reward.")
@@ -233,7 +219,7 @@ class SimulatorFit(Shown):
             if self.converged
             else self.reason
         )
-        measures = {"learned_reward_a_step": rounds["learned_reward"].max()}
+        measures = {"learned_reward_a_step": float(rounds["learned_reward"].to_numpy().max())}
         given = None if isinstance(env, str) and ":" not in env else made, self.given[1]
         return replace(
             self,
@@ -244,7 +230,7 @@ class SimulatorFit(Shown):
             rounds=rounds,
             measures=measures,
             given=given,
-        )  # type: ignore[arg-type]
+        )
 
     def summary(self) -> Summary:
         facts = [
@@ -261,7 +247,7 @@ class SimulatorFit(Shown):
         )
         verdict = f"{'Converged' if self.converged else 'NOT CONVERGED'}: {self.reason}."
         return Summary(
-            f"{'Linear' if self.names else 'Neural'} reward, by sampled maximum entropy",
+            f"{'Linear' if self.names else 'Neural'} reward, fitted by sampled maximum entropy",
             verdict,
             self.converged,
             tuple(facts),
@@ -271,10 +257,7 @@ class SimulatorFit(Shown):
 
     def to_dict(self) -> dict[str, Any]:
         nothing = dict.fromkeys(self.names)
-        known = {
-            name: getattr(self, name)
-            for name in ("log_likelihood", "converged", "reason", "warnings", "ending")
-        }
+        known = {name: getattr(self, name) for name in ("log_likelihood", "converged", "reason", "warnings", "ending")}
         return plain(
             {
                 "env": self.env_id,

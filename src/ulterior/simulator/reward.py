@@ -26,27 +26,17 @@ class Inputs(NamedTuple):
             if self.with_actions and action is not None
             else self.features(observation)
         )
-        return (
-            dict(values)
-            if hasattr(values, "keys")
-            else {f"f{i}": value for i, value in enumerate(np.ravel(values))}
-        )
+        return dict(values) if hasattr(values, "keys") else {f"f{i}": value for i, value in enumerate(np.ravel(values))}
 
     def __call__(self, observations: Array, actions: Array | None) -> Array:
         if self.features is None:
-            return (
-                np.hstack([observations, actions])
-                if self.with_actions and actions is not None
-                else observations
-            )
+            return np.hstack([observations, actions]) if self.with_actions and actions is not None else observations
         rows = [
             list(self.named(seen, None if actions is None else actions[i]).values())
             for i, seen in enumerate(observations)
         ]
         if len(set(map(len, rows))) > 1 or not np.isfinite(values := np.array(rows, np.float32)).all():
-            raise InputError(
-                "The feature function must give the same number of finite values for every step."
-            )
+            raise InputError("The feature function must give the same number of finite values for every step.")
         return values
 
 
@@ -72,9 +62,7 @@ class RewardWrapper(gym.Wrapper):
         super().__init__(env)
         self._reward, self._inputs = reward, inputs
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._last = flattened(self.observation_space, [observation]).copy()
         return observation, info

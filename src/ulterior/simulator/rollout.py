@@ -67,7 +67,7 @@ def _vector(env: Any, policy: Policy, seed: int, longest: float) -> Iterator[Ste
         raw, paid, ended, cut_off, info = env.step(spaces.decode(actions))
         after, over, age = flat(raw), ended | cut_off, age + ~resetting
         # By default the step after an ending ignores its action and only resets.
-        for i in np.flatnonzero(~resetting):
+        for i in np.flatnonzero(~resetting).tolist():
             final = over[i] and mode == gym.vector.AutoresetMode.SAME_STEP
             following = flattened(space, [info["final_obs"][i]])[0] if final else after[i]
             yield Step(
@@ -100,23 +100,14 @@ def steps(env: Any, policy: Policy, seed: int, longest: float = np.inf) -> Itera
 def episodes(env: Any, policy: Policy, count: int, seed: int, longest: float) -> list[Episode]:
     """Whole episodes. Each copy of a vector environment gives its share, so short ones are not favoured."""
     copies = getattr(env, "num_envs", 1)
-    wanted, running, done = (
-        np.bincount(np.arange(count) % copies, minlength=copies),
-        [[] for _ in range(copies)],
-        [],
-    )  # type: ignore[var-annotated]
+    wanted, running, done = (np.bincount(np.arange(count) % copies, minlength=copies), [[] for _ in range(copies)], [])  # type: ignore[var-annotated]
     for step in steps(env, policy, seed, longest):
         (own := running[step.copy]).append(step)
         if step.ended or step.cut_off:
             if wanted[step.copy]:
                 observations = np.array([earlier.observation for earlier in own] + [step.following])
                 done.append(
-                    Episode(
-                        observations,
-                        np.array([s.action for s in own]),
-                        step.ended,
-                        paid=sum(s.paid for s in own),
-                    )
+                    Episode(observations, np.array([s.action for s in own]), step.ended, paid=sum(s.paid for s in own))
                 )
                 wanted[step.copy] -= 1
             running[step.copy] = []
@@ -127,7 +118,5 @@ def episodes(env: Any, policy: Policy, count: int, seed: int, longest: float) ->
 
 def random_policy(spaces: Spaces, rng: np.random.Generator) -> Policy:
     if spaces.choices:
-        return lambda now: np.eye(spaces.choices, dtype=np.float32)[
-            rng.integers(spaces.choices, size=len(now))
-        ]
+        return lambda now: np.eye(spaces.choices, dtype=np.float32)[rng.integers(spaces.choices, size=len(now))]
     return lambda now: rng.uniform(-1, 1, (len(now), spaces.actions)).astype(np.float32)

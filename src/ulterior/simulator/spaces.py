@@ -16,13 +16,10 @@ def make(env: Any, arguments: Mapping[str, float] | None = None) -> Any:
         raise InputError("Arguments are for an environment given by its id.")
     if isinstance(env, str):
         try:
-            return gym.make(
-                env,
-                **{
-                    name: int(v) if name == "max_episode_steps" else v
-                    for name, v in (arguments or {}).items()
-                },
-            )  # type: ignore[arg-type]
+            given: dict[str, Any] = {
+                name: int(v) if name == "max_episode_steps" else v for name, v in (arguments or {}).items()
+            }
+            return gym.make(env, **given)
         except (gym.error.Error, ImportError, TypeError) as error:
             raise InputError(f"The environment {env!r} cannot be made: {error}") from None
     env = env() if (callable(env) and not hasattr(env, "observation_space")) or isinstance(env, type) else env
@@ -76,10 +73,8 @@ class Spaces(NamedTuple):
             )
         if isinstance(done, gym.spaces.Discrete):
             return cls(size, int(done.n), np.array(done.start), np.array(done.start + done.n - 1))
-        if not isinstance(done, gym.spaces.Box) or not done.is_bounded() or done.dtype.kind != "f":  # type: ignore[union-attr]
-            raise InputError(
-                f"The actions are {done}. They must be Discrete, or a Box of floats with finite bounds."
-            )
+        if not isinstance(done, gym.spaces.Box) or not done.is_bounded() or done.dtype.kind != "f":
+            raise InputError(f"The actions are {done}. They must be Discrete, or a Box of floats with finite bounds.")
         return cls(size, 0, done.low, done.high)
 
     @property
@@ -87,9 +82,7 @@ class Spaces(NamedTuple):
         return self.choices or self.low.size
 
     def require(self, other: "Spaces") -> None:
-        if self[:2] != other[:2] or not (
-            np.array_equal(self.low, other.low) and np.array_equal(self.high, other.high)
-        ):
+        if self[:2] != other[:2] or not (np.array_equal(self.low, other.low) and np.array_equal(self.high, other.high)):
             raise InputError(
                 "This environment's observations or actions differ from those that the model was fitted on."
             )
@@ -116,8 +109,7 @@ def flattened(space: Any, observations: Any) -> Array:
         return np.asarray(observations, np.float32).reshape(len(observations), size)
     if isinstance(observations, Mapping):
         observations = [
-            dict(zip(observations, values, strict=True))
-            for values in zip(*observations.values(), strict=True)
+            dict(zip(observations, values, strict=True)) for values in zip(*observations.values(), strict=True)
         ]
     if (
         isinstance(observations, np.ndarray)

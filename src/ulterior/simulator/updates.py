@@ -39,16 +39,11 @@ def initial(
     keys, width = jax.random.split(jax.random.key(seed, impl="rbg"), 4), settings.width
     actor = new_layers(keys[0], observations, actions * (2 - discrete), width)
     critics = [
-        new_layers(key, observations + actions * (not discrete), actions if discrete else 1, width)
-        for key in keys[1:3]
+        new_layers(key, observations + actions * (not discrete), actions if discrete else 1, width) for key in keys[1:3]
     ]
     reward = [(jnp.zeros((1, inputs)), jnp.zeros(1))] if linear else new_layers(keys[3], inputs, 1)
     return State(
-        actor,
-        critics,
-        critics,
-        reward,
-        (_adam(settings).init((actor, critics)), _adam(settings).init(reward)),
+        actor, critics, critics, reward, (_adam(settings).init((actor, critics)), _adam(settings).init(reward))
     )
 
 
@@ -72,9 +67,7 @@ def _learner_step(settings: Settings, absorbing: Any, state: State, batch: Any) 
     observations, actions, following, ended, inputs, noise = batch
     now, later = (None, None) if noise is None else noise
     gamma, alpha, rewards = settings.discount, settings.temperature, perceptron(state.reward, inputs)[:, 0]
-    onward = jnp.where(
-        ended, absorbing / (1 - gamma), _soft_value(state.actor, state.targets, following, later, alpha)
-    )
+    onward = jnp.where(ended, absorbing / (1 - gamma), _soft_value(state.actor, state.targets, following, later, alpha))
     wanted = rewards + gamma * onward
 
     def loss(networks: Any) -> Any:
@@ -84,9 +77,7 @@ def _learner_step(settings: Settings, absorbing: Any, state: State, batch: Any) 
         else:
             values = [perceptron(critic, jnp.hstack([observations, actions]))[:, 0] for critic in critics]
         errors = sum(((value - wanted) ** 2).mean() for value in values)
-        return errors - _soft_value(actor, state.critics, observations, now, alpha).mean(), jnp.abs(
-            values[0]
-        ).mean()
+        return errors - _soft_value(actor, state.critics, observations, now, alpha).mean(), jnp.abs(values[0]).mean()
 
     gradient, size = jax.grad(loss, has_aux=True)((state.actor, state.critics))
     change, optimiser = _adam(settings).update(gradient, state.optimisers[0])
@@ -112,9 +103,7 @@ def _reward_step(settings: Settings, alive: Any, state: State, batch: Any) -> St
         )
 
     change, optimiser = _adam(settings).update(jax.grad(loss)(state.reward), state.optimisers[1])
-    return state._replace(
-        reward=optax.apply_updates(state.reward, change), optimisers=(state.optimisers[0], optimiser)
-    )
+    return state._replace(reward=optax.apply_updates(state.reward, change), optimisers=(state.optimisers[0], optimiser))
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)

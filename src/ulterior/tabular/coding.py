@@ -29,9 +29,7 @@ class Coding:
         for name, width in (bins or {}).items():
             if not 0 < width < np.inf:
                 raise InputError(f"--bin {name}={width}: a bin's width must be a positive number.")
-            name = renamed.get(key(name)) or next(
-                (known for known in columns if key(known) == key(name)), name
-            )
+            name = renamed.get(key(name)) or next((known for known in columns if key(known) == key(name)), name)
             widths[name] = float(width)
         return cls(tuple(dict.fromkeys([*columns, *widths])), widths)
 
@@ -50,9 +48,7 @@ class Coding:
         for part in parts[1:]:
             size = len(part.labels)
             codes = whole.codes.astype(np.int64) * size + part.codes
-            pairs = encode(
-                pl.Series(codes).scatter(np.flatnonzero((whole.codes < 0) | (part.codes < 0)), None)
-            )
+            pairs = encode(pl.Series(codes).scatter(np.flatnonzero((whole.codes < 0) | (part.codes < 0)), None))
             left, right = whole.labels.gather(pairs.labels // size), part.labels.gather(pairs.labels % size)
             whole = Ids(left.cast(pl.String) + JOIN + right.cast(pl.String), pairs.codes)
         return whole
@@ -61,9 +57,7 @@ class Coding:
         if column not in self.widths:
             ids = table.ids(prefix + column, optional)
             if len(self.columns) > 1 and ids.labels.cast(pl.String).str.contains(JOIN, literal=True).any():
-                raise InputError(
-                    f"{table.name}: column {column!r} contains {JOIN!r}, which joins a state's parts."
-                )
+                raise InputError(f"{table.name}: column {column!r} contains {JOIN!r}, which joins a state's parts.")
             return ids
         # The nudge keeps 0.3 in the bin that starts at 0.3, although 0.3 / 0.1 is 2.999….
         bins = np.floor(table.numbers(prefix + column, optional) / self.widths[column] + 1e-9)
@@ -82,11 +76,7 @@ class Coding:
             frame = pl.DataFrame({self.columns[0]: labels})
         else:
             frame = (
-                labels.str.split_exact(JOIN, len(self.columns) - 1)
-                .struct.rename_fields(self.columns)
-                .struct.unnest()
+                labels.str.split_exact(JOIN, len(self.columns) - 1).struct.rename_fields(self.columns).struct.unnest()
             )
-        columns = (
-            part.cast(pl.Float64, strict=False) if part.name in self.widths else part for part in frame
-        )
+        columns = (part.cast(pl.Float64, strict=False) if part.name in self.widths else part for part in frame)
         return pl.DataFrame([part.alias(prefix + part.name) for part in columns])

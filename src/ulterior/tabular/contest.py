@@ -25,9 +25,7 @@ def read_policy(table: Table, world: World) -> Array:
     states, actions = world.coding.states(table), table.ids("action")
     pairs = world.pair(states.among(world.states), actions.among(world.actions))
     if pairs.min() < 0:
-        raise table.error(
-            row := pairs.argmin(), f"action {actions(row)} is not available in state {states(row)}."
-        )
+        raise table.error(row := pairs.argmin(), f"action {actions(row)} is not available in state {states(row)}.")
     table.distinct(pairs, "state and action")
     policy = np.bincount(pairs, table.amounts("probability") if "probability" in table else None, world.moves)
     sums = np.bincount(world.state_of, policy)[world.state_of]
@@ -61,10 +59,7 @@ def _tails(demos: "Demos", shares: Array) -> Array:
 
     def arrivals(episodes: Array) -> Array:
         last = demos.bounds[episodes + 1] - 1
-        mass, there = (
-            demos.weights[episodes] * world.gamma ** demos.decisions[episodes],
-            demos.following[last],
-        )
+        mass, there = (demos.weights[episodes] * world.gamma ** demos.decisions[episodes], demos.following[last])
         seen = (there >= 0) & known[there]
         unseen = np.bincount(np.searchsorted(taken, demos.pair[last[~seen]]), mass[~seen], len(taken))  # type: ignore[index]
         return np.bincount(place[there[seen]], mass[seen], len(kept)) + unseen @ moves
@@ -85,9 +80,7 @@ def _tails(demos: "Demos", shares: Array) -> Array:
 
 
 class TabularContest:
-    def __init__(
-        self, world: World, start: Array, shares: Array, expert: Array, divergence: str | None
-    ) -> None:
+    def __init__(self, world: World, start: Array, shares: Array, expert: Array, divergence: str | None) -> None:
         self.world, self.start, self.expert = world, start, expert
         self.planner = planner(world.dynamics, world.gamma, "hard", world.horizon)
         if isinstance(self.planner, Stationary):
@@ -106,15 +99,11 @@ class TabularContest:
     def of_episodes(cls, demos: "Demos", divergence: str | None) -> "TabularContest":
         world, weights = demos.world, np.repeat(demos.weights, demos.decisions)
         if demos.pair is None:
-            raise InputError(
-                "The margin methods need the actions. Add an action column, or use --method causal."
-            )
+            raise InputError("The margin methods need the actions. Add an action column, or use --method causal.")
         world.require_ending()
         counts = np.bincount(demos.pair, weights, world.moves)
         shares = counts / np.maximum(np.bincount(world.state_of, counts), 1e-300)[world.state_of]
-        visits = np.bincount(demos.pair, weights * world.gamma**demos.step, world.moves) + _tails(
-            demos, shares
-        )
+        visits = np.bincount(demos.pair, weights * world.gamma**demos.step, world.moves) + _tails(demos, shares)
         mass = demos.weights * (demos.decisions > 0)
         return cls(
             world,

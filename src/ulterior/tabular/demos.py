@@ -44,7 +44,7 @@ class Demos:
     def digest(self) -> int:
         past, chosen = self.world.past, self.state if self.pair is None else self.pair
         chosen = chosen if past is None else (past.state if self.pair is None else past.pair)[chosen]
-        return zlib.crc32(chosen.astype(np.int32, copy=False), zlib.crc32(self.bounds))
+        return zlib.crc32(chosen.astype(np.int32, copy=False).data, zlib.crc32(self.bounds.data))
 
     def likelihood(self, method: str) -> Likelihood:
         return TabularLikelihood(self, method)
@@ -123,38 +123,18 @@ def index(log: Log, world: World) -> Demos:
         if pair.min() < 0:
             i = int(pair.argmin())
             if log.action is None:
-                raise error(
-                    i, f"the move from {name(state[i])} to {name(following[i])} was never seen in fitting."
-                )
+                raise error(i, f"the move from {name(state[i])} to {name(following[i])} was never seen in fitting.")
             label = log.action(i if rows is None else np.flatnonzero(rows)[i])
-            why = (
-                ", which is terminal. Leave a final state's action empty"
-                if dynamics.terminal[state[i]]
-                else ""
-            )
+            why = ", which is terminal. Leave a final state's action empty" if dynamics.terminal[state[i]] else ""
             raise error(i, f"action {label} is not available in state {name(state[i])}{why}.")
 
-    arrays = (
-        dynamics.rows,
-        dynamics.states,
-        dynamics.terminal,
-        state,
-        np.empty(0, np.int32) if pair is None else pair,
-    )
+    arrays = (dynamics.rows, dynamics.states, dynamics.terminal, state, np.empty(0, np.int32) if pair is None else pair)
     if world.end < 0 and (i := tallies.settle(*arrays, following, unsettled)) >= 0:
-        raise error(
-            i, f"it is marked as terminated, but it leads from state {name(state[i])} to no terminal state."
-        )
+        raise error(i, f"it is marked as terminated, but it leads from state {name(state[i])} to no terminal state.")
     if pair is None or not world.estimated:  # Estimated dynamics rule nothing out.
-        found = in_parallel(
-            lambda span: tallies.first_impossible(*arrays, following, span), spans(len(state), 200_000)
-        )
+        found = in_parallel(lambda span: tallies.first_impossible(*arrays, following, span), spans(len(state), 200_000))
         if (i := min((i for i in found if i >= 0), default=-1)) >= 0:
-            move = (
-                f"no action in state {name(state[i])} can"
-                if pair is None
-                else f"{world.describe(pair[i])} cannot"
-            )
+            move = f"no action in state {name(state[i])} can" if pair is None else f"{world.describe(pair[i])} cannot"
             raise error(i, f"by the transitions, {move} lead to state {name(following[i])}.")
     outcome = following[np.maximum(bounds[1:] - 1, 0)]
     if pair is not None:  # A last decision with one outcome has a known one.
@@ -164,6 +144,4 @@ def index(log: Log, world: World) -> Demos:
         following[open_[sure]] = dynamics.indices[entry[sure]]
         outcome = following[np.maximum(bounds[1:] - 1, 0)]
     ended = (outcome >= 0) & dynamics.terminal[outcome] & (lengths > 0)
-    return Demos(
-        world, episodes.labels, episodes.weights, bounds, first, ended, state, pair, following, episodes.notes
-    )
+    return Demos(world, episodes.labels, episodes.weights, bounds, first, ended, state, pair, following, episodes.notes)

@@ -25,21 +25,15 @@ def _refuse_measurements(log: Log, coding: Coding) -> None:
         return
     if (fractional := labels.str.contains(r"(^|\|)-?\d*\.\d+(e-?\d+)?($|\|)")).any():
         row = (log.state.codes == fractional.arg_max()).argmax()
-        raise log.episodes.error(
-            row, f"state {log.state(row)} looks like a measurement, not a label. {CONTINUOUS}"
-        )
+        raise log.episodes.error(row, f"state {log.state(row)} looks like a measurement, not a label. {CONTINUOUS}")
 
 
-def estimate(
-    log: Log, coding: Coding, features: Table | None, discount: float | None, horizon: int | None
-) -> World:
+def estimate(log: Log, coding: Coding, features: Table | None, discount: float | None, horizon: int | None) -> World:
     """Count the logged transitions. With no actions logged, an action is the move made."""
     listed = coding.states(features) if features is not None and coding.has_states(features) else None
     if listed is None:
         _refuse_measurements(log, coding)
-    states = (
-        log.state.labels if listed is None or log.action is None else union(log.state.labels, listed.labels)
-    )
+    states = log.state.labels if listed is None or log.action is None else union(log.state.labels, listed.labels)
     state, last = log.state.among(states), log.last
     following = np.roll(state, -1)
     following[last] = log.state._replace(codes=log.final).among(states)
@@ -58,9 +52,7 @@ def estimate(
     if discount in (None, 1) and horizon is None and not len(ending):
         terminal[state[~decides]] = terminal[following[last][following[last] >= 0]] = True
         terminal &= ~acted
-    states, terminal = (
-        (union(states, pl.Series([END])), terminal) if terminal[-1] else (states, terminal[:-1])
-    )
+    states, terminal = (union(states, pl.Series([END])), terminal) if terminal[-1] else (states, terminal[:-1])
 
     weights = np.repeat(log.episodes.weights, np.diff(log.episodes.starts))[decides]
     if log.action is None:
@@ -72,9 +64,7 @@ def estimate(
         if features is not None and "action" in features:
             actions = union(actions, features.ids("action").labels)
             if listed is not None:
-                offered = listed.among(states).astype(np.int64) * len(actions) + features.ids("action").among(
-                    actions
-                )
+                offered = listed.among(states).astype(np.int64) * len(actions) + features.ids("action").among(actions)
         taken = state[decides].astype(np.int64) * len(actions) + log.action.among(actions)[decides]
         world = _from_actions(states, actions, terminal, offered, taken, following[decides], weights)
     world = replace(world, discount=discount, horizon=horizon, coding=coding)
@@ -89,9 +79,7 @@ def _from_moves(states: pl.Series, terminal: Array, state: Array, following: Arr
     note = f"No actions were logged, so a state's actions are the moves seen from it ({len(keys):,} in all)."
     note += f" The {len(stuck):,} states that were never left stay in place." * bool(len(stuck))
     return replace(
-        assemble("The moves", states, states, here, there, there, np.ones(len(here))),
-        estimated="moves",
-        notes=(note,),
+        assemble("The moves", states, states, here, there, there, np.ones(len(here))), estimated="moves", notes=(note,)
     )
 
 
@@ -140,7 +128,10 @@ def _from_actions(
     owner, action_of = np.divmod(keys, count)
     dynamics, pooling = from_counts(counts, owner, action_of)
     untried = np.count_nonzero(np.diff(counts.indptr) == 0)
-    note = f"The dynamics were estimated from the demonstrations. Of {len(keys):,} state-action pairs, {untried:,} were never tried"
+    note = (
+        "The dynamics were estimated from the demonstrations. "
+        f"Of {len(keys):,} state-action pairs, {untried:,} were never tried"
+    )
     note += f"; they take the pooled outcomes of their {pooling}." if untried else "."
     return World(
         dynamics,
@@ -169,8 +160,7 @@ def from_counts(
             owner[seen.row] != seen.col
         )
         scores = [
-            seen.data @ np.log(0.99 * own + 0.01 / size)
-            for own in (near, _left_out(counts, action_of, by_action))
+            seen.data @ np.log(0.99 * own + 0.01 / size) for own in (near, _left_out(counts, action_of, by_action))
         ]
         pooling = "state" if scores[0] > scores[1] else "action"
     # Each untried pair takes the first pool with anything in it: the chosen, the other, then everything.
@@ -180,9 +170,7 @@ def from_counts(
     chosen = np.select([filled[pool] for pool in preferred], preferred, size + count)
     used, pool_of = np.unique(chosen, return_inverse=True)
     links = sp.csr_array((np.ones(len(untried)), (untried, pool_of)), (len(owner), len(used)))
-    matrix = sp.block_array(
-        [[counts, links], [pools[used], sp.csr_array((len(used), len(used)))]], format="csr"
-    )
+    matrix = sp.block_array([[counts, links], [pools[used], sp.csr_array((len(used), len(used)))]], format="csr")
     first = np.concatenate([pointers(owner, size), len(owner) + 1 + np.arange(len(used))])
     return Dynamics.of(first, _shares(matrix), len(used)), pooling
 
@@ -192,18 +180,14 @@ def _counted(demos: Demos, weights: Array) -> sp.csr_array:
     assert demos.pair is not None
     used = (demos.following >= 0) & (weights > 0)
     return sp.csr_array(
-        (1.0 * weights[used], (demos.pair[used], demos.following[used])),
-        (demos.world.moves, len(demos.world.states)),
+        (1.0 * weights[used], (demos.pair[used], demos.following[used])), (demos.world.moves, len(demos.world.states))
     )
 
 
 def _under(demos: Demos, counts: sp.csr_array) -> Demos:
     world = demos.world
     return replace(
-        demos,
-        world=replace(
-            world, dynamics=from_counts(counts, world.state_of, world.action_of, world.estimated)[0]
-        ),
+        demos, world=replace(world, dynamics=from_counts(counts, world.state_of, world.action_of, world.estimated)[0])
     )
 
 
@@ -212,11 +196,7 @@ def halves(demos: Demos, count: int, seed: int) -> Iterator[tuple[Demos, Demos]]
     rng, weights = np.random.default_rng(seed), np.repeat(demos.weights, demos.decisions)
     whole = (weights == weights.round()).all()  # Then weight 2 is two episodes, which may part.
     for _ in range(count):
-        half = (
-            rng.binomial(weights.astype(np.int64), 0.5)
-            if whole
-            else weights * rng.integers(2, size=len(weights))
-        )
+        half = rng.binomial(weights.astype(np.int64), 0.5) if whole else weights * rng.integers(2, size=len(weights))
         first, second = _counted(demos, half), _counted(demos, weights - half)
         if first.nnz and second.nnz:
             yield _under(demos, first), _under(demos, second)
@@ -231,6 +211,5 @@ def staying(demos: Demos) -> Demos | None:
     if world.estimated != "state" or not len(untried):
         return None
     return _under(
-        demos,
-        counts + sp.csr_array((np.ones(len(untried)), (untried, world.state_of[untried])), counts.shape),
+        demos, counts + sp.csr_array((np.ones(len(untried)), (untried, world.state_of[untried])), counts.shape)
     )

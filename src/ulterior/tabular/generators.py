@@ -38,9 +38,7 @@ def gridworld(
     y, x = np.divmod(np.arange(width * height), width)
     if goal is not None and not (0 <= goal[0] < width and 0 <= goal[1] < height):
         raise InputError(f"The goal {goal} is outside the {width} × {height} grid.")
-    targets = [
-        np.clip(y + dy, 0, height - 1) * width + np.clip(x + dx, 0, width - 1) for dx, dy in _MOVES.values()
-    ]
+    targets = [np.clip(y + dy, 0, height - 1) * width + np.clip(x + dx, 0, width - 1) for dx, dy in _MOVES.values()]
     live = np.flatnonzero((x != goal[0]) | (y != goal[1]) if goal else x >= 0).astype(np.int32)
     rows = np.broadcast_arrays(
         live[:, None, None],
@@ -51,9 +49,7 @@ def gridworld(
     world = assemble(
         "The grid", pl.Series(np.arange(len(x))), pl.Series(list(_MOVES)), *(part.ravel() for part in rows)
     )
-    world = replace(
-        world, discount=discount, horizon=horizon, coordinates=np.column_stack([x, y]).astype(float)
-    )
+    world = replace(world, discount=discount, horizon=horizon, coordinates=np.column_stack([x, y]).astype(float))
     if not features:
         return world
     noise = np.random.default_rng(seed).normal(size=(features, height, width))
@@ -65,9 +61,7 @@ def _with_truth(world: World, features: Array, names: list[str], reward: Array) 
     return world.with_features(features.astype(float), names), reward[world.state_of].astype(float)
 
 
-def objectworld(
-    size: int = 32, *, objects: int = 50, discount: float = 0.9, seed: int = 0
-) -> tuple[World, Array]:
+def objectworld(size: int = 32, *, objects: int = 50, discount: float = 0.9, seed: int = 0) -> tuple[World, Array]:
     """The Objectworld of Levine, Popović and Koltun (2011), and its true reward by pair.
 
     Each object has an inner and an outer colour, of two. The features are the distances to the nearest
@@ -81,9 +75,7 @@ def objectworld(
     places = world.coordinates[rng.choice(size * size, objects, replace=False)]
     colours = np.array([rng.permutation(objects) % 2 for _ in range(2)])
     distances = np.linalg.norm(world.coordinates[:, None] - places, axis=2)
-    nearest = np.column_stack(
-        [distances[:, layer == colour].min(axis=1) for layer in colours for colour in (0, 1)]
-    )
+    nearest = np.column_stack([distances[:, layer == colour].min(axis=1) for layer in colours for colour in (0, 1)])
     reward = (nearest[:, 0] <= 3) * np.where(nearest[:, 1] <= 2, 1, -1)
     return _with_truth(world, nearest, ["outer_0", "outer_1", "inner_0", "inner_1"], reward)
 
@@ -98,10 +90,7 @@ def binaryworld(size: int = 32, *, discount: float = 0.9, seed: int = 0) -> tupl
     blue = np.random.default_rng(seed).integers(2, size=(size + 2, size + 2))
     around = np.lib.stride_tricks.sliding_window_view(blue, (3, 3)).reshape(-1, 9)
     return _with_truth(
-        world,
-        around,
-        [f"blue_{i}" for i in range(9)],
-        1 * (around.sum(axis=1) == 4) - (around.sum(axis=1) == 5),
+        world, around, [f"blue_{i}" for i in range(9)], 1 * (around.sum(axis=1) == 4) - (around.sum(axis=1) == 5)
     )
 
 

@@ -19,9 +19,7 @@ ARROW = " > "
 def remembering(world: World, length: int) -> World:
     """The world over the histories that can occur. Its first states are the base ones, with no past."""
     moves, dynamics, size = world.dynamics.unpooled().tocoo(), world.dynamics, len(world.states)
-    keys, arc_of = np.unique(
-        world.state_of[moves.row].astype(np.int64) * size + moves.col, return_inverse=True
-    )
+    keys, arc_of = np.unique(world.state_of[moves.row].astype(np.int64) * size + moves.col, return_inverse=True)
     indptr = np.searchsorted(keys, np.arange(size + 1) * size)
     paths, start, _, head = histories(indptr, keys % size, length, 300 * max(1, moves.nnz / len(keys)))
     state = paths[:, -1]
@@ -33,9 +31,7 @@ def remembering(world: World, length: int) -> World:
         np.repeat(np.repeat(np.arange(len(paths)), dynamics.choices[state]), outcomes),
     )
     following = head[start[owner] + arc_of[entry] - indptr[state[owner]]]
-    matrix = sp.csr_array(
-        (moves.data[entry], following, np.append(0, np.cumsum(outcomes))), (len(pair), len(paths))
-    )
+    matrix = sp.csr_array((moves.data[entry], following, np.append(0, np.cumsum(outcomes))), (len(pair), len(paths)))
     again = (paths[owner, :-1] == moves.col[entry, None]).any(axis=1)
     revisit = np.bincount(np.repeat(np.arange(len(pair)), outcomes), moves.data[entry] * again)
     names = pl.DataFrame(
@@ -55,9 +51,7 @@ def remembering(world: World, length: int) -> World:
 
 
 @kernel
-def _follow(
-    rows: tuple[Array, Array, Array], current: Array, bounds: Array, state: Array, following: Array
-) -> int:
+def _follow(rows: tuple[Array, Array, Array], current: Array, bounds: Array, state: Array, following: Array) -> int:
     """Replace base states by histories; return a decision whose outcome cannot occur, or −1."""
     first, indptr, indices = rows
     for episode in range(len(bounds) - 1):

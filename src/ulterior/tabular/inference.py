@@ -5,6 +5,7 @@ has prior weight 1, so p(τ | optimal) = p(s₀) Π P(s′ | s, a) exp(Σ r) / Z
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -38,20 +39,15 @@ class Posterior(Plan):
     def forward(self, steps: int | None = None) -> Array:
         """log α_t(s) = log p(s_t = s, O_0, …, O_t−1) for t = 0 … steps. An ended path stays where it ended."""
         world = self.world
-        if (steps := world.horizon if steps is None else steps) is None or not 0 <= steps <= (
-            world.horizon or steps
-        ):
+        if (steps := world.horizon if steps is None else steps) is None or not 0 <= steps <= (world.horizon or steps):
             raise InputError("Say how many `steps` to follow, and no more than the horizon if there is one.")
         require_memory(16.0 * steps * len(world.states), f"Messages for {steps:,} steps", "Follow fewer.")
         moves, terminal = world.dynamics.unpooled().tocsc(), world.dynamics.terminal[: len(world.states)]
-        gains, sources = (
-            np.log(moves.data) + self.planner.reward[moves.indices],
-            world.state_of[moves.indices],
-        )
+        gains, sources = (np.log(moves.data) + self.planner.reward[moves.indices], world.state_of[moves.indices])
         reached = np.flatnonzero(np.diff(moves.indptr))
         messages = np.full((steps + 1, len(terminal)), -np.inf)
         messages[0] = self._log_start
-        for now, after in zip(messages, messages[1:], strict=False):
+        for now, after in pairwise(messages):
             after[reached] = np.logaddexp.reduceat(now[sources] + gains, moves.indptr[reached])
             after[terminal] = np.logaddexp(after[terminal], now[terminal])
         return messages
@@ -65,9 +61,7 @@ class Posterior(Plan):
         """log p(τ | optimal), dynamics included. An unfinished τ is summed over its continuations."""
         world, steps = self.world, len(actions)
         if len(states) - steps not in (0, 1) or not len(states) or steps > (world.horizon or steps):
-            raise InputError(
-                "A trajectory has as many states as actions, or one more, and fits in the horizon."
-            )
+            raise InputError("A trajectory has as many states as actions, or one more, and fits in the horizon.")
         state = locate(states, world.states, "state")
         pair = world.pair(state[:steps], locate(actions, world.actions, "action"))
         if (pair < 0).any():
@@ -91,9 +85,7 @@ class Posterior(Plan):
         """Σ_t p(s_t, a_t | optimal) by pair."""
         return super().visits(self._posterior_start(start))
 
-    def simulate(
-        self, episodes: int, *, steps: int | None = None, start: Any = None, seed: int | None = None
-    ) -> Any:
+    def simulate(self, episodes: int, *, steps: int | None = None, start: Any = None, seed: int | None = None) -> Any:
         """Trajectories drawn from p(τ | optimal), lucky outcomes and all, as a demos table."""
         return super().simulate(episodes, steps=steps, start=self._posterior_start(start), seed=seed)
 
@@ -104,9 +96,7 @@ def infer(world: World, reward: Any, *, start: Any = None) -> Posterior:
     `start` is the prior over first states: a label or {label: probability}; by default uniform.
     """
     if world.gamma < 1:
-        raise InputError(
-            "Optimality variables take no discount. Give the world a horizon or terminal states instead."
-        )
+        raise InputError("Optimality variables take no discount. Give the world a horizon or terminal states instead.")
     world.require_ending()
     solution = planner(world.dynamics, 1.0, "optimistic", world.horizon)
     return Posterior(world, solved(solution, as_reward(world, reward)), start)

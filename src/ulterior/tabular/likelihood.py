@@ -9,6 +9,7 @@ of dV over the outcomes for `maxent`, and less the candidates' posterior varianc
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,15 +66,9 @@ class TabularLikelihood:
             pair, chances, owner = tallies.explanations(
                 dynamics.rows, dynamics.chances, dynamics.states, state, following
             )
-            self.owner, self.log_chances, self.owned = (
-                owner,
-                np.log(chances),
-                pointers(owner, len(state))[:-1],
-            )
+            self.owner, self.log_chances, self.owned = (owner, np.log(chances), pointers(owner, len(state))[:-1])
             if np.bincount(owner, minlength=len(state)).min() == 0:
-                raise InputError(
-                    "The demonstrations have no actions, and a move that the model's dynamics never make."
-                )
+                raise InputError("The demonstrations have no actions, and a move that the model's dynamics never make.")
             state, following, example = state[owner], following[owner], example[owner]
         else:
             pair = demos.pair[example]
@@ -125,23 +120,19 @@ class TabularLikelihood:
 
     def tally(self) -> Tally:
         return Tally(
-            np.repeat(np.arange(len(self.layer_start) - 1), np.diff(self.layer_start)),
-            self.seen[1],
-            self.counts,
+            np.repeat(np.arange(len(self.layer_start) - 1), np.diff(self.layer_start)), self.seen[1], self.counts
         )
 
     def solve_adjoint(self, rough: float) -> None:
         """A stationary plan's w, from (I − γ Π P)ᵀ w = the terms' own derivative by V."""
-        plan, (state, _, _) = self.planner, self.seen
+        plan = self.planner
         assert isinstance(plan, Stationary)
         by_value, nothing = np.zeros((2, self.dynamics.size))
         self.by_q = np.zeros_like(plan.q)
         tallies.seed(self.counts, self.seen, self.span(0), self.by_q, by_value, by_value)
         plan.push(nothing, self.by_q, by_value, (0, self.dynamics.states))
         if not plan.occupancy(by_value, self.adjoint, rough or self.exact):
-            raise FitError(
-                "The linear solver did not converge: the discount may be too close to 1 for this world."
-            )
+            raise FitError("The linear solver did not converge: the discount may be too close to 1 for this world.")
 
     def gradient(self, rough: float = 0.0) -> Array:
         plan, counts, (_, pair, following) = self.planner, self.counts, self.seen
@@ -169,9 +160,7 @@ class _Linear:
 
     noise, own = 1e-11, np.empty(0)
 
-    def __init__(
-        self, likelihood: TabularLikelihood, features: Array, scale: Array, offset: Array | float
-    ) -> None:
+    def __init__(self, likelihood: TabularLikelihood, features: Array, scale: Array, offset: Array | float) -> None:
         self.likelihood, self.plan, self.offset = likelihood, likelihood.planner, offset
         dynamics, self.count = likelihood.dynamics, len(features)
         self.joint, blocks = isinstance(self.plan, Stationary), max(1, -(-len(features) // 8))
@@ -181,7 +170,8 @@ class _Linear:
         tallies.pack(features, centre, scale, self.features)
         self.tangents, self.means = aligned((2, blocks, dynamics.size, 8))
         self.advantages = aligned((blocks, len(likelihood.terms), 8))
-        self.widest, self.anchor = int(dynamics.choices.max()), None
+        self.widest = int(dynamics.choices.max())
+        self.anchor: tuple[Array, Array] | None = None  # the parameters and values at which the tangents hold
 
     def _padded(self, parameters: Array) -> Array:
         return np.concatenate([parameters, np.zeros(8 * len(self.features) - self.count)]).reshape(-1, 8)
@@ -203,12 +193,8 @@ class _Linear:
     def _solve_tangents(self, block: int, rough: float) -> None:
         assert isinstance(self.plan, Stationary)
         bellman.average(self.plan.dynamics.first, self.plan.policy, self.features[block], self.means[block])
-        if not self.plan.solver.solve(
-            self.means[block], self.tangents[block], rough or self.likelihood.exact
-        ):
-            raise FitError(
-                "The linear solver did not converge: the discount may be too close to 1 for this world."
-            )
+        if not self.plan.solver.solve(self.means[block], self.tangents[block], rough or self.likelihood.exact):
+            raise FitError("The linear solver did not converge: the discount may be too close to 1 for this world.")
 
     def _sweep(self, after: Array, means: Array, mass: Array, luck: Array, parts: Any) -> Array:
         def run(span: tuple[int, int]) -> Array:
@@ -232,19 +218,13 @@ class _Linear:
 
     def derivatives(self, rough: float = 0.0) -> tuple[Array, Array]:
         likelihood, plan, dynamics = self.likelihood, self.plan, self.likelihood.dynamics
-        counts, optimistic, pools = (
-            likelihood.counts,
-            plan.rule == "optimistic",
-            [plan.pools] * bool(dynamics.pools),
-        )
+        counts, optimistic, pools = (likelihood.counts, plan.rule == "optimistic", [plan.pools] * bool(dynamics.pools))
         # Far from the optimum, visits in place of −w keep the information positive and save a solve.
         scoring = rough > 0.01 and not optimistic
         if isinstance(plan, Stationary):
             plan.load()
-            tasks = [
-                lambda block=block: self._solve_tangents(block, rough) for block in range(len(self.features))
-            ]
-            tasks += [lambda: likelihood.solve_adjoint(rough)]
+            tasks = [partial(self._solve_tangents, block, rough) for block in range(len(self.features))]
+            tasks += [partial(likelihood.solve_adjoint, rough)]
             in_parallel(lambda task: task(), tasks, dynamics.size > 3000)
             self.anchor = self.parameters, plan.values.copy()
         else:
@@ -279,18 +259,14 @@ class _Linear:
         upper = np.triu(matrix.reshape(gradient.size, gradient.size)[: self.count, : self.count])
         information = upper + np.triu(upper, 1).T
         if likelihood.owner is not None and not scoring:
-            deviations = np.hstack(list(self.advantages - self._group_scores()[:, likelihood.owner]))[
-                :, : self.count
-            ]
+            deviations = np.hstack(list(self.advantages - self._group_scores()[:, likelihood.owner]))[:, : self.count]
             information -= deviations.T * counts @ deviations
         return gradient.ravel()[: self.count], information
 
     def _group_scores(self) -> Array:
         if self.likelihood.owner is None:
             return self.advantages
-        return np.add.reduceat(
-            self.advantages * self.likelihood.posterior[:, None], self.likelihood.owned, axis=1
-        )
+        return np.add.reduceat(self.advantages * self.likelihood.posterior[:, None], self.likelihood.owned, axis=1)
 
     def scores(self) -> Array:
         likelihood = self.likelihood

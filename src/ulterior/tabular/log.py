@@ -33,9 +33,7 @@ class Log(NamedTuple):
 def _actions(episodes: Episodes) -> Ids:
     action, last = episodes.table.ids("action", optional=True), episodes.starts[1:] - 1
     # R and others write NA for the action of a final state.
-    for code in np.flatnonzero(
-        action.labels.cast(pl.String).str.to_lowercase().is_in(MISSING[:-1]).to_numpy()
-    ):
+    for code in np.flatnonzero(action.labels.cast(pl.String).str.to_lowercase().is_in(MISSING[:-1]).to_numpy()):
         if np.count_nonzero(action.codes == code) == np.count_nonzero(action.codes[last] == code):
             return Ids(action.labels, np.where(action.codes == code, -1, action.codes)).trimmed()
     return action
@@ -66,16 +64,12 @@ def read_log(table: Table, coding: Coding) -> Log:
     if action is None:
         closing = final < 0 if flags is None else (final < 0) & ~flags[last]
     else:
-        _only_last(
-            episodes, action.codes < 0, last, "the action is empty, which only an episode's last row may be."
-        )
+        _only_last(episodes, action.codes < 0, last, "the action is empty, which only an episode's last row may be.")
         closing = action.codes[last] < 0
     if flags is None:
         return Log(episodes, state, action, final, closing, np.zeros(len(last), bool))
     # The flag may stand on the last decision, or on the final state's row after it.
     decisive = np.maximum(last - (final < 0) * (closing | (action is None)), episodes.starts[:-1])
-    _only_last(
-        episodes, flags, np.union1d(last, decisive), "it is marked as terminated, yet the episode goes on."
-    )
+    _only_last(episodes, flags, np.union1d(last, decisive), "it is marked as terminated, yet the episode goes on.")
     closing = closing | (flags[decisive] & (decisive < last))
     return Log(episodes, state, action, final, closing, flags[last] | flags[decisive])

@@ -39,7 +39,7 @@ def as_reward(world: World, reward: Any) -> Array:
 def as_start(world: World, start: Any) -> Array:
     """A distribution over states, from one label or {label: probability}; by default all that are not terminal."""
     if start is None:
-        mass = 1.0 * ~world.dynamics.terminal[: len(world.states)]
+        mass: Array = 1.0 * ~world.dynamics.terminal[: len(world.states)]
         mass[len(world.base.states) :] = 0  # An episode starts with no history.
     else:
         shares = start if isinstance(start, Mapping) else {start: 1.0}
@@ -51,9 +51,7 @@ def as_start(world: World, start: Any) -> Array:
 
 def solved(plan: Planner, reward: Array) -> Planner:
     if not plan.solve(reward):
-        raise FitError(
-            "The values are infinite for this reward: never ending pays best. Lower it, or give a discount."
-        )
+        raise FitError("The values are infinite for this reward: never ending pays best. Lower it, or give a discount.")
     return plan
 
 
@@ -69,19 +67,15 @@ def simulate(world: World, plan: Planner, starts: Starts, episodes: int, seed: i
     rng, starts = np.random.default_rng(seed), starts.checked()
     usable = starts.weights * (starts.last > 0) * ~world.dynamics.terminal[starts.first]
     if episodes < 1 or not usable.any():
-        raise InputError(
-            "Simulate at least one episode, of at least one step, from a state that is not terminal."
-        )
-    length = (
-        1 if world.dynamics.terminal.any() and world.gamma == 1 else np.average(starts.last, weights=usable)
-    )
+        raise InputError("Simulate at least one episode, of at least one step, from a state that is not terminal.")
+    length = 1 if world.dynamics.terminal.any() and world.gamma == 1 else np.average(starts.last, weights=usable)
     require_memory(200.0 * episodes * min(length, 10_000), f"{episodes:,} episodes", "Ask for fewer.")
     drawn = rng.choice(len(usable), episodes, p=usable / usable.sum())
     lengths = np.minimum(starts.last[drawn], world.horizon or MOST_STEPS)
     remaining = np.full(episodes, world.horizon) if world.horizon else lengths
     episode, step, pair, after = plan.sample(starts.first[drawn], lengths, rng, remaining)
-    if world.past is not None:
-        world, pair, after = world.past.base, world.past.pair[pair], world.past.state[after]
+    if (past := world.past) is not None:
+        world, pair, after = past.base, past.pair[pair], past.state[after]
     names = world.states.clone().scatter(world.end, None) if world.end >= 0 else world.states
     return pl.DataFrame(
         [
@@ -105,9 +99,7 @@ class Plan:
         plan = self.planner
         if not isinstance(plan, Layered):
             return getattr(plan, name)[: self.world.moves].copy()
-        require_memory(
-            8.0 * plan.horizon * self.world.moves, "A policy for every step", "Use a discount instead."
-        )
+        require_memory(8.0 * plan.horizon * self.world.moves, "A policy for every step", "Use a discount instead.")
         return np.array([getattr(plan, name)[: self.world.moves].copy() for _ in plan.layers()][::-1])
 
     @property
@@ -144,16 +136,10 @@ class Plan:
         """A demos table. Episodes stop at a terminal state, the horizon, or after `steps` decisions."""
         world, mass, horizon = self.world, as_start(self.world, start), getattr(self.planner, "horizon", None)
         if steps is None and horizon is None and world.gamma < 1:
-            raise InputError(
-                "With a discount, episodes need not end by themselves. Say how many `steps` to take."
-            )
+            raise InputError("With a discount, episodes need not end by themselves. Say how many `steps` to take.")
         length = min(limit for limit in (steps, horizon, MOST_STEPS) if limit is not None)
         return simulate(
-            world,
-            self.planner,
-            Starts(np.arange(len(mass)), np.full(len(mass), length), mass),
-            episodes,
-            seed,
+            world, self.planner, Starts(np.arange(len(mass)), np.full(len(mass), length), mass), episodes, seed
         )
 
     def agreement(self, steps: Array, pairs: Array) -> Array:
@@ -162,9 +148,7 @@ class Plan:
         values = np.atleast_2d(self.values)[: len(q), owner]
         best = q >= values - 1e-7 * np.abs(q).max()
         choices = self.world.dynamics.choices[owner]
-        shares = np.array(
-            [layer / np.where(np.bincount(owner, layer)[owner] == choices, choices, 1) for layer in best]
-        )
+        shares = np.array([layer / np.where(np.bincount(owner, layer)[owner] == choices, choices, 1) for layer in best])
         return shares[np.minimum(steps, len(q) - 1), pairs]
 
 

@@ -69,12 +69,8 @@ class World:
     def __post_init__(self) -> None:
         if self.discount is not None and not 0 <= self.discount <= 1:
             raise InputError(f"The discount is {self.discount}; it must lie between 0 and 1.")
-        if self.horizon is not None and not (
-            isinstance(self.horizon, int | np.integer) and self.horizon >= 1
-        ):
-            raise InputError(
-                f"The horizon is {self.horizon}; it must be a whole number of decisions, at least 1."
-            )
+        if self.horizon is not None and not (isinstance(self.horizon, int | np.integer) and self.horizon >= 1):
+            raise InputError(f"The horizon is {self.horizon}; it must be a whole number of decisions, at least 1.")
         if (len(self.states), len(self.action_of)) != (self.dynamics.states, self.dynamics.pairs):
             raise ValueError("the labels do not match the transitions")
 
@@ -82,11 +78,7 @@ class World:
         parts = [f"{len(self.states):,} states", f"{self.moves:,} state-action pairs"]
         if count := self.dynamics.terminal.sum():
             parts.append(f"{count:,} terminal")
-        parts += [
-            f"{name} {value:g}"
-            for name in ("discount", "horizon")
-            if (value := getattr(self, name)) is not None
-        ]
+        parts += [f"{name} {value:g}" for name in ("discount", "horizon") if (value := getattr(self, name)) is not None]
         return f"World({', '.join(parts)})"
 
     @classmethod
@@ -130,9 +122,7 @@ class World:
         """
         if isinstance(transitions, list | tuple) and all(map(sp.issparse, transitions)):
             size, count = transitions[0].shape[0], len(transitions)
-            matrix = sp.vstack(transitions, format="csr")[
-                np.arange(size * count).reshape(count, size).T.ravel()
-            ]
+            matrix = sp.vstack(transitions, format="csr")[np.arange(size * count).reshape(count, size).T.ravel()]
         elif sp.issparse(transitions):
             matrix = transitions
         elif (dense := np.asarray(transitions, float)).ndim == 3 and dense.shape[0] == dense.shape[2]:
@@ -140,11 +130,9 @@ class World:
         else:
             raise InputError(f"The transitions have shape {dense.shape}; expected states × actions × states.")
         matrix = sp.csr_array(matrix, dtype=float).tocoo()
-        size, (count, spare) = matrix.shape[1], divmod(*matrix.shape)
+        size, (count, spare) = matrix.shape[1], divmod(matrix.shape[0], matrix.shape[1])
         if spare or not (matrix.data >= 0).all():
-            raise InputError(
-                "The transitions need a row for each state and action, and no negative or missing entry."
-            )
+            raise InputError("The transitions need a row for each state and action, and no negative or missing entry.")
         kept = matrix.data > 0
         rows = *np.divmod(matrix.row[kept], count), matrix.col[kept], matrix.data[kept]
         world = assemble("The transitions", pl.Series(np.arange(size)), pl.Series(np.arange(count)), *rows)
@@ -163,9 +151,7 @@ class World:
         """From a toy-text environment's transition table. Without features, its own reward is the only one."""
         if not hasattr(env := getattr(env, "unwrapped", env), "P"):
             raise InputError(f"{env} has no transition table `P`. Learn in it as a simulator, with env=….")
-        steps = [
-            (s, a, *outcome) for s in env.P for a in env.P[s] for outcome in env.P[s][a] if outcome[0] > 0
-        ]
+        steps = [(s, a, *outcome) for s in env.P for a in env.P[s] for outcome in env.P[s][a] if outcome[0] > 0]
         state, action, chance, following, reward, ends = map(np.array, zip(*steps, strict=True))
         # A state that only ending steps enter is terminal itself, whatever moves the table gives it.
         size = len(env.P)
@@ -209,15 +195,15 @@ class World:
         action = table.ids("action").among(self.actions) if by_action else None
         if state is not None and (unknown := np.count_nonzero(state < 0)) and not self.estimated:
             notes += (
-                f"{table.error(state.argmin(), 'this state is not in the transitions')}; {unknown:,} such rows are unused.",
+                f"{table.error(state.argmin(), 'this state is not in the transitions')}; "
+                f"{unknown:,} such rows are unused.",
             )
         if state is not None and action is not None:
             keys, index, what = self.pair(state, action), np.arange(self.moves), "state and action"
+        elif state is not None:
+            keys, index, what = state, self.state_of, "state"
         else:
-            keys, index, what = (
-                (action, self.action_of, "action") if state is None else (state, self.state_of, "state")
-            )
-        assert keys is not None
+            keys, index, what = table.ids("action").among(self.actions), self.action_of, "action"
         table.distinct(keys, what)
         rows = np.full(max(keys.max(), index.max()) + 2, ABSENT, np.int32)
         rows[keys] = np.arange(len(keys))
@@ -259,23 +245,17 @@ class World:
     @property
     def pairs(self) -> pl.DataFrame:
         """The state and action of each pair."""
-        return pl.DataFrame(
-            {"state": self.states.gather(self.state_of), "action": self.actions.gather(self.action_of)}
-        )
+        return pl.DataFrame({"state": self.states.gather(self.state_of), "action": self.actions.gather(self.action_of)})
 
     def transition_table(self) -> pl.DataFrame:
         """The transitions as a table."""
         matrix = self.dynamics.unpooled().tocoo()
-        return self.pairs[matrix.row].with_columns(
-            next_state=self.states.gather(matrix.col), probability=matrix.data
-        )
+        return self.pairs[matrix.row].with_columns(next_state=self.states.gather(matrix.col), probability=matrix.data)
 
     def feature_table(self) -> pl.DataFrame:
         """The feature columns as a table by pair."""
         parts = (
-            table.frame
-            if rows is None
-            else table.frame.select(pl.all().gather(pl.Series(rows).replace(ABSENT, None)))
+            table.frame if rows is None else table.frame.select(pl.all().gather(pl.Series(rows).replace(ABSENT, None)))
             for table, rows in self.sources
         )
         return self.pairs.with_columns(column for part in parts for column in part)
@@ -291,12 +271,13 @@ class World:
 
     def pair(self, states: Array, actions: Array) -> Array:
         """The pair for each state and action code, or −1."""
-        return _search(
-            self.dynamics.first, self.action_of, np.asarray(states, np.int32), np.asarray(actions, np.int32)
-        )
+        return _search(self.dynamics.first, self.action_of, np.asarray(states, np.int32), np.asarray(actions, np.int32))
 
     def describe(self, move: int) -> str:
-        return f"state {str(self.states[int(self.state_of[move])])!r}, action {str(self.actions[int(self.action_of[move])])!r}"
+        return (
+            f"state {str(self.states[int(self.state_of[move])])!r}, action "
+            f"{str(self.actions[int(self.action_of[move])])!r}"
+        )
 
     def default_columns(self) -> list[str]:
         """Every feature column and, unless those say something about states, the bin centres."""
@@ -350,13 +331,7 @@ def _category(labels: pl.Series) -> pl.Series:
 
 
 def assemble(
-    name: str,
-    states: pl.Series,
-    actions: pl.Series,
-    state: Array,
-    action: Array,
-    following: Array,
-    chance: Array,
+    name: str, states: pl.Series, actions: pl.Series, state: Array, action: Array, following: Array, chance: Array
 ) -> World:
     """A world from coded transitions, whose rows may repeat and come in any order."""
     if not len(state):
@@ -376,11 +351,7 @@ def assemble(
             f"{str(actions[int(action_of[pair])])!r} sum to {sums[pair]:.6g}, not 1."
         )
     rounded = np.count_nonzero(np.abs(sums - 1) > 1e-6)
-    notes = (
-        (f"{name}: the rounded probabilities of {rounded:,} pairs were rescaled to sum to 1.",)
-        if rounded
-        else ()
-    )
+    notes = (f"{name}: the rounded probabilities of {rounded:,} pairs were rescaled to sum to 1.",) if rounded else ()
     shape = (len(owner), len(states))
     matrix = sp.csr_array(
         (chance / np.repeat(sums, outcomes), following.astype(np.int32), indptr.astype(np.int32)), shape
@@ -388,6 +359,4 @@ def assemble(
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     dynamics = Dynamics.of(pointers(owner, len(states)), matrix)
-    return World(
-        dynamics, states.alias("state"), actions.alias("action"), action_of.astype(np.int32), notes=notes
-    )
+    return World(dynamics, states.alias("state"), actions.alias("action"), action_of.astype(np.int32), notes=notes)

@@ -1,0 +1,108 @@
+"""What the benchmarks share: timing, the reference data, simulated problems, and the peers' environments."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import venv
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+import ulterior
+
+HERE = Path(__file__).parent
+CACHE = Path(os.environ.get("ULTERIOR_BENCHMARK_CACHE", HERE / ".cache"))
+CACHE.mkdir(exist_ok=True)
+PEERS = {"econirl": ["econirl==0.1.1"], "imitation": ["imitation==1.0.1", "setuptools<81"]}
+
+
+def data(name):
+    if "ULTERIOR_DATA" not in os.environ:
+        sys.exit("Set ULTERIOR_DATA to the folder of reference data; docs/benchmarks.md lists its sources.")
+    return Path(os.environ["ULTERIOR_DATA"]) / name
+
+
+def timed(function, repeats=3):
+    """The least time of several calls, and the last result."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - started)
+    return min(times), result
+
+
+def process(*arguments):
+    """The seconds and the peak gigabytes of a new Python process."""
+    started = time.perf_counter()
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / 1e6
+
+
+def command(*arguments):
+    return process("-m", "ulterior", *arguments)
+
+
+def peer(name, *arguments):
+    """Run peers/NAME_peer.py in the peer's own throwaway environment, and return what it printed last."""
+    home = CACHE / name
+    if not home.exists():
+        venv.create(home, with_pip=True)
+        subprocess.run([home / "bin/pip", "install", "-q", "torch==2.13.0", *PEERS[name]], check=True)
+    script = HERE / "peers" / f"{name}_peer.py"
+    done = subprocess.run(
+        [home / "bin/python", script, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def report(*cells):
+    print(
+        "| "
+        + " | ".join(
+            f"{cell:,.3g}"
+            if isinstance(cell, float) and cell < 1000
+            else f"{cell:,.0f}"
+            if isinstance(cell, float | int)
+            else str(cell)
+            for cell in cells
+        )
+        + " |",
+        flush=True,
+    )
+
+
+def tabular_problem(side, kind="grid", seed=7, features=8, **timing):
+    """A simulated world of side² states with 4 actions, its true weights, and 50,000 decisions."""
+    rng, size, timing = np.random.default_rng(seed), side * side, timing or {"discount": 0.99}
+    if kind == "grid":
+        world = ulterior.worlds.gridworld(side, features=features, seed=seed, **timing)
+    else:
+        rows = (
+            rng.dirichlet(np.ones(4), 4 * size).ravel(),
+            rng.integers(size, size=16 * size),
+            4 * np.arange(4 * size + 1),
+        )
+        world = ulterior.World.from_arrays(
+            sp.csr_array(rows, (4 * size, size)), rng.normal(size=(size, features)), **timing
+        )
+    truth = {f"f{k}": weight for k, weight in enumerate(rng.normal(0, 0.3, features))}
+    return (
+        world,
+        truth,
+        ulterior.plan(world, truth).simulate(1000, steps=50, seed=seed)[["episode", "state", "action"]],
+    )
+
+
+def run(parts):
+    """Run the parts named on the command line, or all of them."""
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        print(f"\n{name}: {by_name[name].__doc__}", flush=True)
+        by_name[name]()
