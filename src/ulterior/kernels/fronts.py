@@ -21,7 +21,7 @@ import numpy as np
 
 from .dissection import IN, MOST_PIVOTS, OUT, Tree
 from .jit import Array, Index, helper, inline, kernel
-from .lanes import at, exp, larger, load, log_add, peak, put, row, spread, store, total
+from .lanes import at, exp, larger, load, log, log_add, peak, put, row, spread, store, total
 
 # As NumPy integers, since Numba compiles a helper again for every literal that it is given.
 SUM, LOG, BEST, _ONE = np.int64(0), np.int64(1), np.int64(2), np.int64(1)
@@ -92,12 +92,31 @@ def _tiles(algebra: Algebra, c: Any, a: Any, b: Any, m: Any, k: Any, n: int) -> 
 
 
 @helper
+def _log_tiles(c: Any, a: Any, b: Any, m: Any, k: Any, n: int) -> None:
+    """The largest term first, then the others against it: one logarithm a sum, and no wait between terms."""
+    (pc, sc), (pa, sa, ta), (pb, sb) = c, a, b
+    for i in range(m):
+        out, left, terms = at(pc, i * sc), at(pa, i * sa), 0
+        for p in range(k):
+            terms += left[p * ta] > -np.inf
+        for j in range(0, n if terms else 0, 8):
+            top = old = load(at(out, j), n - j)
+            for p in range(k):
+                top = larger(load(at(pb, p * sb + j), n - j) + left[p * ta], top)
+            mass = exp(old - top)
+            for p in range(k):
+                if left[p * ta] > -np.inf:
+                    mass += exp(load(at(pb, p * sb + j), n - j) + left[p * ta] - top)
+            store(at(out, j), n - j, top + log(larger(mass, 1.0)))
+
+
+@helper
 def _multiply(algebra: Algebra, c: Any, a: Any, b: Any, m: Any, k: Any, n: int) -> None:
     """C (m × n) ⊕= A (m × k) ⊗ B (k × n). A has a column stride too, so it may be a transpose."""
     if algebra == SUM:
         _tiles(SUM, c, a, b, m, k, n)
     elif algebra == LOG:
-        _tiles(LOG, c, a, b, m, k, n)
+        _log_tiles(c, a, b, m, k, n)
     else:
         _tiles(BEST, c, a, b, m, k, n)
 

@@ -199,6 +199,16 @@ def _power_of_two(_: Any, shifted: Any) -> Any:
     return shifted(shifted), build
 
 
+@intrinsic
+def _exponent(_: Any, x: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(64), x.width)
+        biased = builder.lshr(builder.bitcast(arguments[0], integers), integers([52] * x.width))
+        return builder.sitofp(builder.sub(biased, integers([1023] * x.width)), arguments[0].type)
+
+    return x(x), build
+
+
 _ROUND = 1.5 * 2**52 + 1023  # Adding it leaves a rounded, biased exponent in the lowest bits.
 _EXP = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH = tuple(2 / power for power in range(31, 0, -2))
@@ -218,11 +228,24 @@ def exp(x: Any) -> Any:
 
 
 @inline
-def log_add(a: Any, b: Any) -> Any:
-    """log(exp a + exp b), through log(1 + e) = 2 atanh(e / (2 + e))."""
-    e = exp(0.0 - larger(a - b, b - a))
+def _log_one_plus(e: Any) -> Any:
+    """log(1 + e) = 2 atanh(e / (2 + e)), for e from 0 to 1."""
     s = ratio(e, e + 2.0)
-    series = spread(0.0, s)
-    for coefficient in _ATANH:
-        series = series * (s * s) + coefficient
-    return larger(a, b) + series * s
+    square = s * s
+    even, odd, fourth = spread(0.0, s), spread(0.0, s), square * square
+    for i in range(0, len(_ATANH), 2):
+        odd, even = odd * fourth + _ATANH[i], even * fourth + _ATANH[i + 1]
+    return (even + odd * square) * s
+
+
+@inline
+def log(x: Any) -> Any:
+    """log x, for finite x ≥ 1."""
+    whole = _exponent(x)
+    return whole * 0.6931471805599453 + _log_one_plus(x * _power_of_two(_ROUND - whole) - 1.0)
+
+
+@inline
+def log_add(a: Any, b: Any) -> Any:
+    """log(exp a + exp b)."""
+    return larger(a, b) + _log_one_plus(exp(0.0 - larger(a - b, b - a)))

@@ -20,4 +20,4 @@ class Settings(NamedTuple):
     smoothness: float = 10.0  # the weight of the penalty on the reward's gradient
 
 
-PRESETS = {"small": Settings(), "large": Settings(200_000, 200_000, 5000, 128, 256, 5e-4, 0.99, 0.01, 0.02, 10.0)}
+PRESETS = {"small": Settings(), "large": Settings(200_000, 200_000, 5000, 128, 256, 1e-3, 0.99, 0.01, 0.02, 10.0)}
