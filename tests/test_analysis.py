@@ -209,3 +209,13 @@ def test_a_closed_link_and_a_toll_equal_the_rebuilt_network(town, reward):
         assert short.value_change.low < short.value_change.estimate < short.value_change.high
     with pytest.raises(InputError, match="No route"):
         what_if(result, network.closing(network.links.filter(network.ends[0] == 0)), demand=demand, by="node")
+
+
+def test_a_what_if_keeps_an_estimated_discount_and_reports_a_changed_one(grid):
+    world, _, demos = grid
+    assert what_if(fit(demos, world, discount="estimate"), world).value_change.estimate == pytest.approx(0, abs=1e-9)
+    assert "discount changes too" in what_if(fit(demos, world, discount=0.5), world).warnings[0]
+    with pytest.raises(InputError, match="one linear reward"):
+        fit(demos, world, discount="estimate", kinds=2)
+    with pytest.raises(InputError, match="at least five"):
+        fit(demos.filter(pl.col("episode") < 4), world, bootstrap=20)

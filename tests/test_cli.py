@@ -105,7 +105,19 @@ def test_network_predictions(run):
     )
     Path("demand.csv").write_text("origin,destination\n3,90\n")
     answer = json.loads(
-        run("what-if", "model", "--close", best[2], "--demand", "demand.csv", "--json", "--out", "change.png")[1]
+        run(
+            "what-if",
+            "model",
+            "--close",
+            best[2],
+            "--by",
+            "link",
+            "--demand",
+            "demand.csv",
+            "--json",
+            "--out",
+            "change.png",
+        )[1]
     )
     assert answer["value_change"]["estimate"] < 0 == answer["table"][best[2]]["after"]
 

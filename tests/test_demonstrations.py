@@ -187,3 +187,15 @@ def test_categories_and_missing_values(grid):
         fit(table, world, features=features[:35], use="soil")
     with pytest.raises(InputError, match="row 2: 'size' is '2x', which is not a number"):
         fit(table, world, features=features.with_columns(size=pl.Series(["1", "2x", *"3" * 34])), use="size")
+
+
+def test_na_on_a_last_row_and_episodes_of_weight_zero_change_nothing(grid, tmp_path):
+    features, table = grid[0].feature_table(), grid[2].drop("terminated")
+    table = table.with_columns(pl.when(pl.col("step") < 14).then("next_state"))
+    table.write_csv(tmp_path / "r.csv", null_value="NA")
+    stray = pl.DataFrame(
+        {"episode": [-1, -1], "step": [0, 1], "state": [0, 35], "action": ["east"] * 2, "weight": [0, 0]}
+    )
+    base = fit(table, features=features, discount=0.9)
+    for demos in (tmp_path / "r.csv", pl.concat([table.with_columns(weight=1), stray], how="diagonal_relaxed")):
+        assert fit(demos, features=features, discount=0.9).weights == base.weights

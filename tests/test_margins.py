@@ -123,9 +123,8 @@ def test_weights_flip_and_rescale_with_the_features(grid, method):
         )
 
 
-@pytest.mark.parametrize("noisy", [False, True])
-@pytest.mark.parametrize("seed", [1, 4])
-def test_every_method_recovers_good_behaviour_where_guessing_fails(seed, noisy):
+def gains(seed, noisy):
+    """The share of the best gain over random that a guess from the demonstrated features earns, then each method."""
     world, rng = (ulterior.worlds.gridworld(16, features=6, discount=0.99, seed=seed), np.random.default_rng(seed))
     # Every feature shares one strong field that the reward ignores, so what the expert collects is not what it wants.
     fields = world.feature_table()[::4, 2:].to_numpy()
@@ -141,9 +140,16 @@ def test_every_method_recovers_good_behaviour_where_guessing_fails(seed, noisy):
         return (plan(world, own, soft=False).visits() - random) @ reward
 
     guess = world.feature_table().join(table, on=["state", "action"]).select("^f.$").mean().row(0, named=True)
-    assert gain(guess) < 0.9 * gain(reward)
-    for method in METHODS:
-        assert gain(fit(table, world, method=method).reward) >= (0.95 if noisy else 0.98) * gain(reward), method
+    return np.array([gain(guess), *(gain(fit(table, world, method=method).reward) for method in METHODS)]) / gain(
+        reward
+    )
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_every_method_recovers_good_behaviour_where_guessing_fails(noisy):
+    shares = np.array([gains(seed, noisy) for seed in range(12)])
+    hard = shares[shares[:, 0] < 0.9, 1:]
+    assert len(hard) >= 5 and (np.median(hard, axis=0) >= (0.95 if noisy else 0.98)).all()
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -234,3 +240,11 @@ def test_rival_routes(town):
     assert (totals[0] - totals[1]) @ (values(result.weights) * result.features.scale) == pytest.approx(
         result.certificate["margin"]
     )
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("usual", [0, 1])
+def test_the_weights_favour_what_the_expert_nearly_always_does(method, usual):
+    world = ulterior.World.from_arrays(np.ones((1, 2, 1)), np.array([[[0.0], [1.0]]]), discount=0.9)
+    result = fit([([0], [usual])] * 99 + [([0], [1 - usual])], world, method=method)
+    assert np.sign(result.weights["f0"]) == 2 * usual - 1

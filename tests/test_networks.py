@@ -288,6 +288,8 @@ def test_gmns_directions_and_movements(tmp_path):
         "2:reverse",
     ]
     assert Routes(Network.from_tables(tmp_path), {"length": -1}, by="link").probability([1, 2]) > 0.5
+    shut = Network.from_tables(tmp_path).closing([2])
+    assert Routes(shut, {"length": -1}).best("A", "C")["node"].to_list() == list("ABDC")
     (tmp_path / "movement.csv").write_text("mvmt_id,node_id,ib_link_id,ob_link_id\n1,B,1,3\n2,B,1,3\n3,B,2,3\n")
     assert Routes(Network.from_tables(tmp_path), {"length": -1}).best("A", "C")["node"].to_list() == list("ABDC")
 

@@ -185,6 +185,8 @@ def reward_map(fit: Any, reward: Any = None, *, ax: Any = None) -> None:
     if (places := world.places) is None:
         raise InputError("A map needs each state's x and y: feature columns with those names, or two binned columns.")
     points, values = places[world.state_of], fit.reward if reward is None else as_reward(world, reward)
+    if reward is None and world.estimated == "moves":  # See `Fit.places`.
+        values = values + np.log(world.dynamics.choices[world.state_of])
     known = ~np.isnan(points).any(axis=1)
     (xs, column), (ys, row) = (np.unique(axis, return_inverse=True) for axis in points[known].T)
     if len(xs) * len(ys) <= max(2500, 10 * len(places)) and min(len(xs), len(ys)) > 1:
@@ -199,5 +201,6 @@ def reward_map(fit: Any, reward: Any = None, *, ax: Any = None) -> None:
             *places[states].T, c=means[states], s=np.clip(2e4 / len(states), 1, 60), lw=0, rasterized=True
         )
     _colour_bar(ax, marks, "reward")
+    ax.locator_params(nbins=4)
     x, y = [*world.coding.widths][:2] if world.coordinates is None else "xy"
     ax.set(xlabel=x, ylabel=y, aspect="equal" if 0.2 < (np.ptp(xs) + 1e-300) / (np.ptp(ys) + 1e-300) < 5 else "auto")

@@ -72,7 +72,7 @@ def reward_distance(world: AnyWorld, first: Any, second: Any) -> float:
 def _parameters(model: Model) -> int | None:
     """How many parameters were fitted by plain maximum likelihood; None where that has no meaning."""
     if isinstance(model, Mixture):
-        return None if model.kinds[0].estimate.penalised else model.parameters
+        return None if model.kinds[0].estimate.penalised or not model.converged else model.parameters
     return None if model.estimate.penalised or not model.converged else model.estimate.parameters
 
 
@@ -216,17 +216,20 @@ def compare(
         if total is not None and size is not None:
             row |= {"aic": 2 * size - 2 * total, "bic": size * np.log(fit.record.episodes) - 2 * total}
         if demos is not None:
-            score = fit.score(demos, columns=columns)
+            score, read = fit.score(demos, columns=columns), fit.read(demos, columns)
+            notes += [f"{name} was fitted to these very episodes, so they are not held out."] * (
+                read.digest == fit.record.digest
+            )
             row |= {
                 "held_out": score.log_likelihood,
                 "agreement": score.measures.get("agreement", score.measures.get("matched_share")),
             }
             if score.log_likelihood is not None:
                 held[name] = (score.by_episode["log_likelihood"].to_numpy(), score.by_episode["weight"].to_numpy())
-                cloning = cloning or _cloning(fit, fit.read(demos, columns))
+                cloning = cloning or _cloning(fit, read)
         rows.append(row)
         notes += [f"{name} did not converge."] * (not fit.trustworthy)
-    if len({(fit.record.digest, fit.record.decisions) for fit in fits.values()}) > 1:
+    if len({(fit.record.digest, fit.record.starts.weights.tobytes()) for fit in fits.values()}) > 1:
         notes.append("The models were fitted to different data, so only their held-out scores can be compared.")
         rows = [row | {"aic": None, "bic": None} for row in rows]
     if demos is None:

@@ -14,7 +14,7 @@ import polars as pl
 from .. import __version__, figures
 from ..data.files import FilePath, check_writable, write_text
 from ..network.network import Network
-from ..results.describe import weights_table
+from ..results.describe import has_places, weights_table
 from ..results.fit import Fit
 from ..results.mixture import Mixture
 from ..results.summary import html_table
@@ -51,6 +51,8 @@ def _sections(fit: Fit, prefix: str = "") -> Iterator[str]:
             lead += f" These are only the linear part of a {fit.kind} reward."
         chart = _picture(figures.weights(fit), "Weights on a common scale, to show which features matter most.")
         yield _section(prefix + "What matters", lead, _table(weights_table(fit)), chart)
+    if has_places(fit):
+        yield _section("Which places are preferred", "Best first. Trust those with many visits.", _table(fit.places()))
     if fit.kind == "neural":
         ranked = fit.importance()
         charts = (

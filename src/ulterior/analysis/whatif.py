@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..data.labels import find
-from ..errors import FitError, InputError
+from ..errors import FitError, InputError, listing
 from ..fitting.options import refuse
 from ..kernels.jit import Array
 from ..network.network import Network
@@ -144,6 +144,13 @@ def what_if(
         margin = quantile * np.linalg.norm(slopes, axis=0)
     else:
         notes.append("There are no intervals: they need one linear reward whose weights all have errors.")
+    if np.abs(change).max() < 1e-9:
+        notes.append(
+            f"Nothing changes. The reward uses only {listing(kinds[0].selection.columns) or 'its own effects'}."
+        )
+    for name in ("discount", "horizon"):
+        if (before := getattr(old, name, None)) != (after := getattr(new, name, None)):
+            notes.append(f"The {name} changes too, from {before} to {after}.")
     if isinstance(model, Fit) and model.estimate.discount is not None:
         notes.append("The discount is held at its estimate in both worlds.")
     columns = {

@@ -12,6 +12,7 @@ from .common import AsJson, Columns, Model, assignments, check_output, emit, loa
 TABLES = (
     "weights",
     "rewards",
+    "places",
     "link-rewards",
     "policy",
     "mixed-policy",
@@ -53,7 +54,10 @@ def show(
     fit, suffix = loaded(model), out.suffix.lower() if out else ""
     if ratio is not None:
         if table or out or len(names := ratio.split(",")) != 2 or not hasattr(fit, "ratio"):
-            raise InputError("--ratio takes two features of one reward, as in left_turn,time, and no --table or --out.")
+            raise InputError(
+                "--ratio takes two features of one reward (not a mixture), as in left_turn,time, "
+                "and no --table or --out."
+            )
         from ..results.record import plain
 
         interval = fit.ratio(*(name.strip() for name in names))

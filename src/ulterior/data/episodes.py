@@ -1,13 +1,14 @@
 """Grouping a table's rows into episodes or trips."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from ..errors import InputError
-from ..kernels.jit import Array, kernel
+from ..kernels.jit import Array, pointers
 from .tables import Table
 
 
@@ -25,31 +26,28 @@ class Episodes(NamedTuple):
         return self.table.error(row, f"{self.unit} {str(self.labels[episode])!r}, step {step}: {problem}")
 
 
-@kernel
-def _runs(codes: Array, starts: Array) -> bool:
-    """Find where each run of equal codes starts; False if there are more runs than `starts` holds."""
-    found = 1
-    for i in range(1, len(codes)):
-        if codes[i] != codes[i - 1]:
-            if found == len(starts) - 1:
-                return False
-            starts[found] = i
-            found += 1
-    starts[0], starts[-1] = 0, len(codes)
-    return True
+_TIME = r"^\s*(\d{4})[-/mM](\d\d?)(?:[-/](\d\d?)(?:[ T](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?Z?)?)?\s*$"
 
 
 def _steps(table: Table) -> Array:
-    """Numbers that order the rows: counts, times, or dates written year first."""
+    """Numbers that order the rows: counts, or times written year first."""
     steps = table["step"]
-    if steps.dtype == pl.String and (steps.head(1).str.contains(r"^\s*\d{4}-\d\d")).all():
-        steps = steps.str.strip_chars()
-        if (bad := ~steps.str.contains(r"^\d{4}-\d\d(-\d\d([ T]\d\d:[\d:.]+Z?)?)?$").fill_null(False)).any():
-            raise table.error(bad.arg_max(), "'step' is not a time written as 2024-01-31 08:05:00, like the first.")
-        return steps.str.replace("T", " ").rank("dense").to_numpy().astype(np.int64)
-    if steps.dtype.is_temporal() and not steps.null_count():
-        return steps.rank("dense").to_numpy().astype(np.int64)
-    whole = steps.cast(pl.Int64, strict=False) if steps.dtype == pl.String else steps
+    if steps.dtype == pl.String and steps.head(1).str.contains(r"\d[-/mM:]\d|\d\.\d+\.\d").all():
+        parts = steps.str.extract_groups(_TIME).struct.unnest().cast(pl.Float64).to_numpy().T
+        if (bad := ~((parts[1] >= 1) & (parts[1] <= 12))).any():
+            raise table.error(
+                bad.argmax(),
+                f"'step' is {steps[int(bad.argmax())]!r}. Write times year first, as in 2024-01-31 08:05:00.",
+            )
+        days = (
+            (12 * (parts[0] - 1970) + parts[1] - 1)
+            .astype(int)
+            .astype("datetime64[M]")
+            .astype("datetime64[D]")
+            .astype(float)
+        )
+        return 86_400 * days + [86_400, 3600, 60, 1] @ np.nan_to_num(parts[2:])
+    whole = steps.cast(pl.Int64, strict=False) if steps.dtype == pl.String else steps.to_physical()
     return (
         whole.cast(pl.Int64).to_numpy()
         if whole.dtype.is_integer() and not whole.null_count()
@@ -58,40 +56,52 @@ def _steps(table: Table) -> Array:
 
 
 def _gaps(steps: Array, starts: Array) -> Array:
-    """The change in step after each row, taken as 1 where an episode ends."""
+    """The change in step after each row, taken as the usual one where an episode ends."""
     gaps = np.diff(steps)
-    gaps[starts[1:-1] - 1] = 1
+    gaps[starts[1:-1] - 1] = 0
+    usual = gaps[:: 1 + len(gaps) // 1000]
+    gaps[starts[1:-1] - 1] = np.quantile(usual[usual > 0], 0.25, method="lower") if (usual > 0).any() else 1
     return gaps
 
 
 def group(table: Table, unit: str) -> Episodes:
     """Rows in file order within each episode, or in the order of `step` where there is one."""
-    ids = table.ids(unit)
-    codes, starts = ids.codes, np.empty(len(ids.labels) + 1, np.int64)
-    steps = _steps(table) if "step" in table else None
-    together = _runs(codes, starts)
+    # Only the first row of each run of equal names need be looked at.
+    names = table[unit]
+    starts = np.concatenate([[0], names[1:].ne_missing(names[:-1]).arg_true().to_numpy() + 1, [len(names)]])
+    labels, codes = table.take(starts[:-1]).ids(unit)
+    steps, together = _steps(table) if "step" in table else None, len(labels) == len(codes)
     gaps = _gaps(steps, starts) if together and steps is not None else np.ones(1)
     if not together or gaps.min(initial=1) < 0:
+        codes = np.repeat(codes, np.diff(starts))
         order = np.argsort(codes, kind="stable") if steps is None else np.lexsort((steps, codes))
-        table, codes = table.take(order), codes[order]
-        _runs(codes, starts)
+        table, starts, codes = table.take(order), pointers(codes, len(labels)), np.arange(len(labels))
         gaps = gaps if steps is None else _gaps(steps[order], starts)
-    episodes = Episodes(table, ids.labels.gather(codes[starts[:-1]]), starts, np.ones(len(ids.labels)), unit)
+    episodes = Episodes(table, labels.gather(codes), starts, np.ones(len(labels)), unit)
     if gaps.min(initial=1) == 0:
         raise episodes.error(gaps.argmin() + 1, "this step is listed twice.")
-    if unit == "episode" and gaps.max(initial=1) > 1 and 0 < (skips := np.count_nonzero(gaps != 1)) < len(gaps) / 4:
-        note = episodes.error((gaps != 1).argmax() + 1, f"the step number skips, here and {skips - 1:,} more times.")
+    if (
+        unit == "episode"
+        and len(gaps)
+        and (skips := gaps > 1.5 * np.quantile(gaps[:: 1 + len(gaps) // 1000], 0.25)).any()
+    ):
+        note = episodes.error(
+            skips.argmax() + 1, f"the step skips, here and {np.count_nonzero(skips) - 1:,} more times."
+        )
         episodes = episodes._replace(
             notes=(f"{note} Rows are taken as consecutive; split episodes where they are not.",)
         )
     if "weight" not in table:
         return episodes
     weights = table.amounts("weight")
-    if (changes := (_gaps(weights + 0.0, starts) != 0) & (np.diff(codes) == 0)).any():
-        raise episodes.error(changes.argmax() + 1, f"'weight' changes; it is a whole {unit}'s frequency.")
+    if (changes := weights != np.repeat(weights[starts[:-1]], np.diff(starts))).any():
+        raise episodes.error(changes.argmax(), f"'weight' changes; it is a whole {unit}'s frequency.")
     if not weights.any():
         raise InputError(f"{table.name}: every weight is 0.")
-    return episodes._replace(weights=weights[starts[:-1]])
+    if weights.all():
+        return episodes._replace(weights=weights[starts[:-1]])
+    note = f"{np.count_nonzero(weights[starts[:-1]] == 0):,} {unit}s have weight 0, and are left out."
+    return (rest := group(table.take(np.flatnonzero(weights)), unit))._replace(notes=(*rest.notes, note))
 
 
 def from_lists(episodes: Any, unit: str, columns: tuple[str, ...]) -> Any:
@@ -105,12 +115,15 @@ def from_lists(episodes: Any, unit: str, columns: tuple[str, ...]) -> Any:
     frames = []
     for number, episode in enumerate(episodes):
         if np.isscalar(episode) or len(episode) == 0:
-            raise InputError(f"{unit.capitalize()} {number} of the list is {episode!r}, not a sequence of steps.")
+            raise InputError(
+                f"{unit.capitalize()} {number} of the list is {episode!r}, not a sequence of steps. "
+                "Put a single one in a list of its own."
+            )
         if not isinstance(episode, Mapping):
             if np.isscalar(episode[0]):
                 episode = [episode]
             elif isinstance(episode, np.ndarray) or (isinstance(episode, list) and isinstance(episode[0], tuple)):
-                episode = list(zip(*episode, strict=True))
+                episode = list(zip_longest(*episode))
             if len(episode) > len(columns):
                 raise InputError(f"{unit.capitalize()} {number} has {len(episode)} parts; expected {columns}.")
             episode = dict(zip(columns, episode, strict=False))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from ..errors import InputError, listing
-from ..kernels.jit import Array, gather, kernel
+from ..kernels.jit import Array, gather, gather_into, kernel
 
 # A spreadsheet runs text that starts like this, so CSV output puts an apostrophe in front.
 FORMULA = r"[=@\t\r]|[-+].*[A-DF-Za-df-z(=!]"
@@ -65,7 +65,7 @@ def encode_integers(values: Array) -> Ids:
     if len(found) < len(present):
         ranks = np.empty(len(present), np.int32)
         ranks[found] = np.arange(len(found))
-        codes = gather(ranks, codes)
+        gather_into(codes, ranks, codes)
     return Ids(pl.Series(found + low), codes)
 
 

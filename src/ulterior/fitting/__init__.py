@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from ..data.files import FilePath
@@ -14,7 +13,7 @@ from ..errors import FitWarning, InputError
 from ..kernels.jit import single_threaded_blas
 from ..methods.estimate import Estimate
 from ..methods.linear import LinearProblem
-from ..methods.mixture import fit_kinds
+from ..methods.mixture import Kinds
 from ..reading import AnyWorld
 from ..results import storage
 from ..results.fit import Fit
@@ -23,7 +22,7 @@ from ..results.record import Record
 from . import repeats
 from .inputs import ESTIMATE, Job, Tables, prepare
 from .options import Options, refuse
-from .training import Trained, train, with_counts
+from .training import train, with_counts
 
 
 def _record(job: Job, problem: LinearProblem | None) -> Record:
@@ -41,54 +40,40 @@ def _result(job: Job, estimate: Estimate, record: Record, reader: Reader) -> Fit
     return result
 
 
-def _mixture(job: Job, pooled: Trained, reader: Reader) -> Fit | Mixture:
-    """The number of kinds with the lowest BIC."""
-    options, weights, problem = job.options, job.demos.weights, pooled.problem
-    assert problem is not None and pooled.optimum is not None
-    record = _record(job, problem)
-    fits = {
-        count: fit_kinds(problem, pooled.optimum, count, options.seed or 0, options.most(1000), options.progress)
-        for count in options.counts
-        if count > 1
-    }
-    rows = [(1, pooled.estimate.log_likelihood, pooled.estimate.parameters)] * (1 in options.counts)
-    rows += [(count, float(kinds.by_episode @ weights), kinds.parameters) for count, kinds in fits.items()]
-    table = pl.DataFrame(rows, ["kinds", "log_likelihood", "parameters"], orient="row")
-    table = table.with_columns(bic=pl.col("parameters") * np.log(weights.sum()) - 2 * pl.col("log_likelihood"))
-    if (count := table["kinds"][table["bic"].arg_min() or 0]) == 1:
-        note = "One kind of demonstrator has the lowest BIC, so this is an ordinary fit."
-        return _result(
-            job, replace(pooled.estimate, rounds=table, warnings=(*pooled.estimate.warnings, note)), record, reader
-        )
-    best, kinds = fits[count], []
+def _mixture(job: Job, problem: LinearProblem, best: Kinds, candidates: pl.DataFrame, reader: Reader) -> Mixture:
+    record, kinds = Record.of(job.demos, best.by_episode, tally=problem.likelihood.tally()), []
+    notes = ["The intervals take the estimated dynamics as known, so they are too narrow."] * _estimated(job)
     for estimate, own in zip(best.estimates, best.problems, strict=True):
-        own_job = job._replace(demos=job.demos.weighted(own.likelihood.weights))
-        kinds.append(
-            _result(job, with_counts(job, estimate, own), replace(_record(own_job, own), starts=record.starts), reader)
-        )
+        own_record = _record(job._replace(demos=job.demos.weighted(own.likelihood.weights)), own)
+        estimate = with_counts(job, estimate.noting(*notes), own)
+        kinds.append(_result(job, estimate, replace(own_record, starts=record.starts), reader))
     membership = pl.DataFrame([job.demos.labels.alias("episode"), *membership_columns(best.membership)])
-    record = Record.of(job.demos, best.by_episode, tally=record.tally)
-    return Mixture(tuple(kinds), tuple(best.shares.tolist()), membership, record, best.parameters, table)
+    return Mixture(tuple(kinds), tuple(best.shares.tolist()), membership, record, best.parameters, candidates)
+
+
+def _estimated(job: Job) -> bool:
+    return getattr(job.world, "estimated", None) in ("state", "action")
 
 
 def _run(job: Job, reader: Reader, free_discount: bool) -> Fit | Mixture:
     options = job.options
-    if options.kinds is not None:
-        return _mixture(job, train(job._replace(options=replace(options, max_iterations=None)), job.demos), reader)
     job, trained = repeats.estimate_discount(job) if free_discount else (job, train(job, job.demos))
     record = _record(job, trained.problem)
+    if options.kinds is not None:
+        best, candidates = repeats.choose_kinds(job, trained)
+        if best is not None and trained.problem is not None:
+            return _mixture(job, trained.problem, best, candidates, reader)
+        estimate = trained.estimate.noting("One kind of demonstrator has the lowest BIC, so this is an ordinary fit.")
+        trained = trained._replace(estimate=replace(estimate, rounds=candidates))
     if trained.estimate.converged or trained.estimate.bounded:
-        if trained.optimum is not None and getattr(job.world, "estimated", None) in ("state", "action"):
+        if trained.optimum is not None and _estimated(job):
             trained = trained._replace(estimate=repeats.widen_for_dynamics(job, trained))
         if options.bootstrap:
             trained = trained._replace(estimate=repeats.bootstrap(job, trained))
         if options.folds:
-            record = replace(record, held_out=(held_out := repeats.cross_validate(job, trained)))
-            record = (
-                record
-                if held_out["converged"].all()
-                else replace(record, notes=(*record.notes, "Some folds did not converge."))
-            )
+            held_out = repeats.cross_validate(job, trained)
+            notes = ["Some folds did not converge."] * (not held_out["converged"].all())
+            record = replace(record, held_out=held_out, notes=(*record.notes, *notes))
     return _result(job, trained.estimate, record, reader)
 
 

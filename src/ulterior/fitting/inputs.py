@@ -117,7 +117,7 @@ def _tabular(table: Table, tables: Tables, options: Options) -> Job:
         features = None if given["features"] is None else reader(given["features"], "features")
         world = estimate(log := read_log(table, coding), coding, features, **timing)
 
-    columns = tuple(world.default_columns()) if options.use is None else names(options.use)
+    columns = tuple(world.default_columns(options.reward != "tabular")) if options.use is None else names(options.use)
     options = options.settled(bool(columns), network=False, estimated=log is not None and world.estimated != "moves")
     if not columns and world.gamma == 1 and world.horizon is None and world.dynamics.terminal.any():
         columns = ("step_constant",)  # which keeps the values finite

@@ -71,6 +71,9 @@ class Options:
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"There is no option {listing(unknown)}. The options are {listing(known, 30)}.")
+        given = (
+            {"reward": "tabular", **{k: v for k, v in given.items() if v is not None}} if given.get("per") else given
+        )
         idle = {"ridge": 0, "history": 0, "scaling": True, "fix": {}}
         options = cls(
             **{

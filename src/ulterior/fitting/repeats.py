@@ -1,4 +1,4 @@
-"""Work that repeats a fit: the bootstrap, folds, halves of the dynamics, and the discount's profile."""
+"""Work that repeats a fit: the bootstrap, folds, kinds, halves of the dynamics, and the discount's profile."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -14,6 +14,7 @@ from ..methods import resampling
 from ..methods.descent import folds
 from ..methods.estimate import Estimate
 from ..methods.linear import LinearProblem
+from ..methods.mixture import Kinds, fit_kinds
 from ..results.fit import Fit
 from ..results.record import Record
 from ..results.scoring import agreements, weighted_mean
@@ -47,6 +48,10 @@ def bootstrap(job: Job, trained: Trained) -> Estimate:
     estimate, options, count = trained.estimate, job.options, job.options.bootstrap or 0
     options.progress(f"{count} bootstrap draws")
     job.demos.weighted(job.demos.weights)  # A known policy refuses here.
+    if (episodes := max(job.demos.weights.sum(), len(job.demos.weights))) < 5:
+        raise InputError("The bootstrap resamples whole episodes, and needs at least five.")
+    if episodes < 30:
+        estimate = estimate.noting("With fewer than 30 episodes, bootstrap intervals are too narrow.")
     if trained.problem is not None and trained.optimum is not None and trained.scores is not None:
         run = resampling.likelihood_draws(trained.problem, trained.optimum, trained.scores, options.seed or 0)
     else:
@@ -56,7 +61,7 @@ def bootstrap(job: Job, trained: Trained) -> Estimate:
     draws = np.array([np.broadcast_to(draw, estimate.weights.shape) for part in parts for draw in part])
     if len(draws := draws[~np.isnan(draws).any(axis=1)]) < 0.95 * count:
         note = f"{count - len(draws)} of {count} bootstrap draws failed, so there are no bootstrap intervals."
-        return replace(estimate, warnings=(*estimate.warnings, note))
+        return estimate.noting(note)
     notes = [f"{count - len(draws)} of {count} bootstrap draws failed, and are left out."] * (len(draws) < count)
     covariance = np.atleast_2d(np.cov(draws.T)) + 0 * estimate.covariances.get("hessian", 0)  # which keeps its NaNs
     return replace(
@@ -111,6 +116,21 @@ def widen_for_dynamics(job: Job, trained: Trained) -> Estimate:
     return replace(
         estimate, added=added + (0 if estimate.added is None else estimate.added), warnings=(*estimate.warnings, note)
     )
+
+
+def choose_kinds(job: Job, pooled: Trained) -> tuple[Kinds | None, pl.DataFrame]:
+    """The mixture with the lowest BIC, or None if that is one kind; and every number of kinds tried."""
+    options, weights = job.options, job.demos.weights
+    assert pooled.problem is not None and pooled.optimum is not None
+    if not len(pooled.problem.free):
+        raise InputError("--kinds has no effect when every weight is fixed.")
+    settings = options.seed or 0, options.most(1000), options.progress
+    fits = {count: fit_kinds(pooled.problem, pooled.optimum, count, *settings) for count in options.counts if count > 1}
+    rows = [(1, pooled.estimate.log_likelihood, pooled.estimate.parameters)] * (1 in options.counts)
+    rows += [(count, float(kinds.by_episode @ weights), kinds.parameters) for count, kinds in fits.items()]
+    table = pl.DataFrame(rows, ["kinds", "log_likelihood", "parameters"], orient="row")
+    table = table.with_columns(bic=pl.col("parameters") * np.log(weights.sum()) - 2 * pl.col("log_likelihood"))
+    return fits.get(table["kinds"][table["bic"].arg_min() or 0]), table
 
 
 def _discounted(job: Job, discount: float) -> Job:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..data.tables import Reader
-from ..errors import InputError
+from ..errors import InputError, listing
 from ..interfaces import Demonstrations
 from ..kernels.jit import Array
 from ..methods import descent, margins, matching
@@ -42,7 +42,10 @@ def _richer(job: Job, linear: Linear, start: Array) -> "Free | NeuralFamily":
 
         return NeuralFamily(job.features, linear, start, job.options.seed or 0)
     if job.options.per in ("state", "link"):
-        return Free(linear, start, job.world.place_of, len(place_labels(job.world)))
+        # Where actions are the moves seen, a state seen less has fewer, which is no reason to value it less.
+        size, by_moves = len(place_labels(job.world)), getattr(job.world, "estimated", None) == "moves"
+        centre = -np.log(np.maximum(np.bincount(job.world.place_of, minlength=size), 1)) if by_moves else 0.0
+        return Free(linear, start, job.world.place_of, size, centre)
     return Free(linear, start, None, job.world.moves)
 
 
@@ -58,25 +61,27 @@ def _by_likelihood(job: Job, demos: Demonstrations, start: Array | None) -> Trai
         scores = problem.objective.scores()
         return Trained(problem.estimate(optimum), problem, optimum, scores)
     problem.objective.value(optimum.parameters)
+    spread = np.diag(np.linalg.pinv(optimum.information + np.diag(problem.penalty)))[: len(linear.free)]
+    loose = listing(job.features.selection.names[k] for k in linear.free[np.abs(spread) > 4])
+    notes = [f"The data hardly determine the weights of {loose}, which may stand for 'never' or for nothing."] * bool(
+        loose
+    )
     family, likelihood = _richer(job, linear, optimum.parameters[: len(linear.free)]), problem.likelihood
+    settings = seed, options.most(10_000), options.progress
     if isinstance(family, Free):
         curvature = np.diag(optimum.information)[: len(linear.free)]
-        return Trained(
-            descent.fit_effects(
-                demos, likelihood, family, curvature, options.penalty, seed, options.most(10_000), options.progress
-            ),
-            problem,
-        )
-    return Trained(
-        descent.fit_neural(
-            demos, likelihood, family, options.learning_rate, seed, options.most(10_000), options.progress
-        ),
-        problem,
-    )
+        estimate = descent.fit_effects(demos, likelihood, family, curvature, options.penalty, *settings)
+    else:
+        estimate = descent.fit_neural(demos, likelihood, family, options.learning_rate, *settings)
+    return Trained(estimate.noting(*notes), problem)
 
 
 def _by_margin(job: Job, demos: Demonstrations) -> Estimate:
     options, linear, progress = job.options, linear_part(job), job.options.progress
+    if not len(linear.free) and options.reward == "linear":
+        raise InputError("There is no feature to weigh: each category in use has a single level.")
+    if demos.uniform_log_likelihood() == 0:
+        raise InputError("The demonstrations never had more than one option, so there is no choice to explain.")
     if options.method in ("apprenticeship", "max-margin"):
         contest = demos.contest(None)
         if options.rivals is not None:
@@ -103,7 +108,10 @@ def train(job: Job, demos: Demonstrations, start: Array | None = None) -> Traine
         return Trained(_by_margin(job, demos))
     trained = _by_likelihood(job, demos, start)
     assert trained.problem is not None
-    return trained._replace(estimate=with_counts(job, trained.estimate, trained.problem))
+    estimate, total = trained.estimate, trained.estimate.log_likelihood or 0.0
+    if estimate.term is not None and abs(total) < -1e-3 * demos.uniform_log_likelihood():
+        estimate = estimate.noting("The choices are predicted perfectly, so the data do not bound the reward's size.")
+    return trained._replace(estimate=with_counts(job, estimate, trained.problem))
 
 
 def with_counts(job: Job, estimate: Estimate, problem: LinearProblem) -> Estimate:

@@ -98,7 +98,7 @@ def gather_into(result: Array, values: Array, places: Array) -> None:
 def gather(values: Array, places: Array) -> Array:
     """values[places], without NumPy's copy of 32-bit places to 64 bits."""
     result = np.empty(len(places), values.dtype)
-    gather_into(result, values, places)
+    in_parallel(lambda span: gather_into(result[slice(*span)], values, places[slice(*span)]), spans(len(places), 2**20))
     return result
 
 

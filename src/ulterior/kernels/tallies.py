@@ -38,9 +38,7 @@ def _options(first: Array, states: Array, pairs: Array, i: int) -> tuple[Any, An
 
 
 @kernel
-def first_impossible(
-    rows: Rows, real: int, terminal: Array, states: Array, pairs: Array, following: Array, span: Any
-) -> int:
+def first_impossible(rows: Rows, real: int, states: Array, pairs: Array, following: Array, span: Any) -> int:
     """The first decision whose known outcome cannot happen, or −1. A pool may lead anywhere."""
     first, indptr, indices = rows
     for i in range(span[0], span[1]):
@@ -54,7 +52,7 @@ def first_impossible(
 
 
 @kernel
-def settle(rows: Rows, real: int, terminal: Array, states: Array, pairs: Array, following: Array, ending: Array) -> int:
+def settle(rows: Rows, real: int, states: Array, pairs: Array, terminal: Array, following: Array, ending: Array) -> int:
     """Give each `ending` decision a terminal outcome; return the first that can have none, or −1."""
     first, indptr, indices = rows
     for i in ending:

@@ -77,7 +77,7 @@ def fit_effects(
     most: int,
     progress: Progress,
 ) -> Estimate:
-    """Free effects under a ridge. Unless given, it is the one that best predicts a fifth of the episodes."""
+    """Free effects under a ridge. Unless given, it is the one that best predicts held-out episodes."""
     tally, free, rows, notes = likelihood.tally(), len(family.start) - family.size, [], []
     counts = family.by_group(np.bincount(tally.move, tally.times, demos.world.moves))
     unit = demos.weights @ demos.decisions / demos.decisions.sum()
@@ -99,19 +99,25 @@ def fit_effects(
         likelihood.evaluate(family(result.point)[0])
         return result
 
-    point, held = family.start, folds(demos, 5, seed) == 0
-    if penalty is None and np.count_nonzero(demos.weights * demos.decisions) < 2:
+    point, fold_of = family.start, folds(demos, 5, seed)
+    if penalty is None and fold_of.max() < 1:
         penalty = 1.0
         notes.append("With one episode none can be held out, so the penalty is 1. Choose it with --penalty.")
     if penalty is None:
-        likelihood.weigh(demos.weights * ~held)
-        best = -np.inf
+        # One fold of many episodes is enough to tell; with few, the choice needs them all.
+        count = min(fold_of.max() + 1, -(-300 // np.count_nonzero(fold_of == 0)))
+        points, best = [point] * count, -np.inf
         for candidate in PENALTIES * unit:
-            trial = climb(point, candidate, 1e-2).point
-            rows.append((candidate, score := float(likelihood.by_episode() @ (demos.weights * held))))
-            if score < best:
+            score = 0.0
+            for fold in range(count):
+                likelihood.weigh(demos.weights * (fold_of != fold))
+                points[fold] = climb(points[fold], candidate, 1e-2).point
+                score += float(likelihood.by_episode() @ (demos.weights * (fold_of == fold)))
+            rows.append((candidate, score))
+            if score > best:
+                best, point, penalty = score, points[0], float(candidate)
+            elif score < best - 2 * unit:
                 break
-            best, point, penalty = score, trial, float(candidate)
         likelihood.weigh(demos.weights)
     assert penalty is not None
     family.penalty, result = penalty, climb(point, penalty, 1e-6)

@@ -1,7 +1,7 @@
 """What any method reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,3 +44,6 @@ class Estimate:
     bounded: bool = False  # not converged, yet known to lie between its bounds
     discount: tuple[float, float, float] | None = None  # if estimated: its value, low and high
     warnings: tuple[str, ...] = ()
+
+    def noting(self, *warnings: str) -> "Estimate":
+        return replace(self, warnings=(*self.warnings, *warnings))

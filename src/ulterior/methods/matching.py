@@ -93,6 +93,9 @@ def match(contest: Contest, reward: Linear, method: str, tolerance: float, most:
         rounds += 1
         response = contest.respond(reward(weights)[0])
         if response.bounded:
+            # The answer to zero weights only points the way. Left in the hull, it could stand in for
+            # the one policy whose own weights are wanted.
+            found = [policy for policy in found if policy.weights.any()]
             found.append(_Found(shortfall := expert - totals(reward, response)[0], weights, response))
             if weights @ shortfall > lower:
                 lower, widest, separated = float(weights @ shortfall), weights, shortfall
@@ -105,11 +108,10 @@ def match(contest: Contest, reward: Linear, method: str, tolerance: float, most:
         goal = tolerance * max(upper, 1e-6 * np.linalg.norm(expert)) if rounds == 1 else goal
         history.append((rounds, lower, upper))
         progress(f"round {rounds}: distance {upper:.4g}, at least {lower:.4g}")
-        # Even when the first policy matches, some weights other than 0 must be found for it.
         if upper - lower <= goal and np.isfinite(closest[0]):
             break
-        guess = expert if rounds == 1 else -expert
-        weights = x / upper if upper > 1e-3 * goal else guess / (np.linalg.norm(guess) or 1.0)
+        guess = (expert if expert.any() else np.ones(len(expert))) * (1 if rounds == 1 else -1)
+        weights = x / upper if upper > 1e-3 * goal else guess / np.linalg.norm(guess)
         if len(found) > 3 * len(expert) + 10:
             del found[int(shares.argmin())]  # the oldest that has no share
     converged = bool(upper - lower <= goal and closest[1].any())
@@ -133,6 +135,9 @@ def match(contest: Contest, reward: Linear, method: str, tolerance: float, most:
             )
     else:
         weights, shortfall = (widest, separated) if lower > goal else closest[1:]
+        warnings += ["No reward puts the expert ahead of every policy, so these weights are only rough."] * (
+            lower <= goal < closest[0]
+        )
         certificate = {"margin": lower if lower > goal else 0.0, "lower_bound": lower, "upper_bound": upper}
     return Estimate(
         reward.weights(weights),

@@ -223,6 +223,7 @@ class Network:
         if codes.min() < 0:
             raise table.error(codes.argmin(), f"link {ids(codes.argmin())} is not in the network.")
         table.distinct(codes, "link")
+        codes, rows = self._both_ways(codes)
         for name in table.other_than("link"):
             if name not in own:
                 raise InputError(
@@ -230,17 +231,23 @@ class Network:
                 )
             old = frame[own[name].name].cast(pl.String).clone()
             frame = frame.with_columns(
-                old.scatter(np.sort(codes), table[name].cast(pl.String).gather(np.argsort(codes)))
+                old.scatter(np.sort(codes), table[name].cast(pl.String).gather(rows[np.argsort(codes)]))
             )
         return replace(self, link_features=Source(Table(f"{own.name} with {table.name}", frame)))
+
+    def _both_ways(self, links: Array) -> tuple[Array, Array]:
+        """The links and the other directions of the undirected ones, and which of `links` each came from."""
+        others = np.full(len(links), -1) if self.opposite is None else self.opposite[links]
+        extra = np.flatnonzero((others >= 0) & ~np.isin(others, links))
+        return np.append(links, others[extra]), np.append(np.arange(len(links)), extra)
 
     def closing(self, links: Any) -> "Network":
         """The same network with no way into these links."""
         return replace(
             self,
-            closed=np.union1d(locate(links, self.links, "link"), [] if self.closed is None else self.closed).astype(
-                int
-            ),
+            closed=np.union1d(
+                self._both_ways(locate(links, self.links, "link"))[0], [] if self.closed is None else self.closed
+            ).astype(int),
         )
 
     @cached_property

@@ -51,6 +51,7 @@ class Routes:
         self.by = by or (starts.unit if starts else "link" if network.nodes is None else "node")
         if self.by not in ("link", "node"):
             raise InputError(f"Places are given by 'link' or by 'node', not by {by!r}.")
+        self._by_default = by is None
         self.network = network.simplest_for(list(reward)) if isinstance(reward, Mapping) else network
         self.soft, self.reward, self._starts = soft, as_reward(self.network, reward), starts
         self._routing, self._places = self.network.routing(self.by), network.places(self.by)
@@ -154,6 +155,11 @@ class Routes:
                 raise InputError("Give a demand table: origin, destination, demand.")
             return self._starts.checked()[:3]
         table, ends = Reader()(demand, "demand"), []
+        nodes = self.network.nodes if self._by_default and self.by == "link" else None
+        if nodes is not None and all(table.ids(end).among(nodes).min() >= 0 for end in ("origin", "destination")):
+            raise InputError(
+                f"{table.name} may name nodes, but the trips were links. Say which it is: --by node, or --by link."
+            )
         for column in ("origin", "destination"):
             ends.append((ids := table.ids(column)).among(self._places))
             if ends[-1].min() < 0:

@@ -206,13 +206,18 @@ def read_trips(table: Table, network: Network, bridging: bool = False) -> Trips:
     ids = episodes.table.ids(unit)
     places = ids.among(network.places(unit))
     if places.min() < 0:
-        raise episodes.error(places.argmin(), f"{unit} {ids(places.argmin())} is not in the network.")
+        nodes = network.nodes is not None and ids.among(network.nodes).min() >= 0
+        hint = " These are nodes: name the column 'node', or in a list give each trip as {'node': […]}." * nodes
+        raise episodes.error(places.argmin(), f"{unit} {ids(places.argmin())} is not in the network.{hint}")
     new = np.append(True, places[1:] != places[:-1])
     new[episodes.starts[:-1]] = True
     rows = np.flatnonzero(new)
-    bounds, places, notes = np.searchsorted(rows, episodes.starts), places[new], []
+    bounds, places, notes = np.searchsorted(rows, episodes.starts), places[new], list(episodes.notes)
     if len(rows) < len(new):
         notes.append(f"{len(new) - len(rows):,} rows repeat the {unit} before them, and count as one visit with it.")
+    if (single := np.diff(bounds) == 1).any():
+        first = str(episodes.labels[int(single.argmax())])
+        notes.append(f"{np.count_nonzero(single):,} trips have a single {unit}, the first being trip {first!r}.")
     if unit == "link" and network.opposite is not None:
         places = _orient(network, places, ~np.isin(np.arange(1, len(places)), bounds)).astype(np.int32)
     ways, gaps, choices = _ways(network.routing(unit), False, bounds, places)

@@ -20,6 +20,11 @@ def method_name(method: str) -> str:
     return {"causal": "causal likelihood", "maxent": "maximum-entropy likelihood"}.get(method, f"the {method} method")
 
 
+def has_places(fit: "Fit") -> bool:
+    """Whether the reward is mainly an effect for each state."""
+    return getattr(fit.estimate.term, "per", None) == "place" and fit.record.starts.unit == "state"
+
+
 def weights_table(fit: "Fit") -> pl.DataFrame:
     """The weights, with whichever errors and intervals the fit has."""
     table, kinds = fit.intervals(), [kind for kind in _ERRORS if kind in fit.estimate.covariances]
@@ -70,6 +75,8 @@ def describe(fit: "Fit") -> Summary:
         if estimate.covariances:
             caption += f", with 95% intervals ({fit.uncertainty().kind}{', widened' * (estimate.added is not None)})"
         tables += [(caption, weights_table(fit)), ("Feature totals an episode", fit.feature_counts)]
+    if has_places(fit):
+        tables.append(("Places, best first; trust those with many visits", fit.places()))
     if fit.kind == "neural":
         tables.insert(0, ("Importance in the whole reward", fit.importance()))
     return Summary(

@@ -156,6 +156,21 @@ class Fit(Shown):
         """The reward of each state and action, or of each turn."""
         return self.world.pairs.with_columns(reward=self.reward.copy())
 
+    def places(self) -> pl.DataFrame:
+        """Each state's visits and `preference`, best first: the log of Σ exp r over its actions.
+
+        That is its reward and the worth of having its choices, so it does not favour a state for
+        having been seen to lead to few others.
+        """
+        world, reward = self._tabular(), self.reward
+        states, starts = np.unique(world.state_of, return_index=True)
+        table = pl.DataFrame(
+            {"state": world.states.gather(states), "preference": np.logaddexp.reduceat(reward, starts)}
+        )
+        if self.record.tally is not None:
+            table = table.with_columns(visits=np.add.reduceat(self._frequency(), starts))
+        return table.sort("preference", descending=True, maintain_order=True)
+
     def predict(self, features: Any) -> Array:
         """The reward for each row of a table of raw features, or for one {name: value}."""
         if isinstance(self.estimate.term, Effects):
@@ -166,6 +181,8 @@ class Fit(Shown):
 
     def on(self, world: AnyWorld) -> "Fit":
         """The same reward in another world. Features match by name; states, actions and links by label."""
+        if isinstance(world, World) and self.estimate.discount is not None:
+            world = replace(world, discount=self.estimate.discount[0])
         world, term = matching(self.world, world, self.selection), self.estimate.term
         term = carried_effects(term, self.world, world) if isinstance(term, Effects) else term
         record = replace(self.record, starts=carried_starts(self.record.starts, self.world, world), tally=None)

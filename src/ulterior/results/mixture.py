@@ -79,6 +79,11 @@ class Mixture(Shown):
             lambda i, count, seed: self.kinds[i].simulate(count, seed=seed), np.array(self.shares), episodes, seed
         )
 
+    def routes(self, by: str | None = None) -> None:
+        raise InputError(
+            "Each kind of demonstrator has its own routes: use mixture.kinds[0].routes(), or mixture.flows()."
+        )
+
     def flows(self, demand: Any = None, by: str | None = None) -> pl.DataFrame:
         """Expected link flows, of all kinds together."""
         tables = [kind.routes(by).flows(demand) for kind in self.kinds]

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from ..data.files import FilePath, write_table, write_text
+from ..errors import InputError
 
 MOST_ROWS = 40
 
@@ -79,6 +80,8 @@ def latex_table(frame: pl.DataFrame) -> str:
 
 def export(table: pl.DataFrame, path: FilePath) -> None:
     """Write a table as Markdown (.md), LaTeX (.tex), Parquet (.parquet) or, under any other name, CSV."""
+    if not isinstance(table, pl.DataFrame):
+        raise InputError("`export` takes a table, such as fit.intervals(), comparison.models or answer.table.")
     render = {".md": markdown_table, ".tex": latex_table}.get(Path(path).suffix.lower())
     if render is None:
         write_table(table, path)

@@ -25,7 +25,7 @@ class Uncertainty(NamedTuple):
 
     @classmethod
     def of(cls, estimate: Estimate, episodes: float, level: float, kind: str | None) -> "Uncertainty":
-        """By default the bootstrap's if there is one, else robust with enough episodes, else the Hessian's."""
+        """By default, with enough episodes, the bootstrap's or else robust; with few, the Hessian's."""
         if not 0 < level < 1:
             raise InputError(f"The level is {level}; it must lie between 0 and 1, such as 0.95.")
         known, size = estimate.covariances, len(estimate.weights)
@@ -33,8 +33,8 @@ class Uncertainty(NamedTuple):
             raise InputError(
                 f"This fit has no {kind!r} errors. It has: {listing(known) or 'none; fit it with --bootstrap 200'}."
             )
-        enough = "robust" in known and episodes >= max(30, 5 * size)
-        kind = kind or ("bootstrap" if "bootstrap" in known else "robust" if enough else "hessian")
+        order = ("bootstrap", "robust", "hessian") if episodes >= max(30, 5 * size) else ("hessian", "bootstrap")
+        kind = kind or next((kind for kind in order if kind in known), "hessian")
         covariance, tail = known.get(kind, np.full((size, size), np.nan)), (1 + level) / 2
         quantile = ndtri(tail)
         if kind in ("robust", "bootstrap") and episodes > 1:

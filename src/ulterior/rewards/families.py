@@ -49,7 +49,10 @@ class Linear:
 class Free:
     """A linear reward, and then a parameter for each move or for each move's place."""
 
-    def __init__(self, linear: Linear, start: Array, places: Array | None, size: int) -> None:
+    def __init__(
+        self, linear: Linear, start: Array, places: Array | None, size: int, centre: Array | float = 0.0
+    ) -> None:
+        self.centre = centre  # of the effects, where their parameters are 0
         self.linear, self.places, self.size, self.penalty = linear, places, size, 1.0
         self.start = np.append(start, np.zeros(size))
 
@@ -57,10 +60,10 @@ class Free:
         return by_move if self.places is None else np.bincount(self.places, by_move, self.size)
 
     def __call__(self, parameters: Array) -> tuple[Array, Pullback]:
-        (reward, pullback), effects = self.linear(parameters[: -self.size]), parameters[-self.size :]
+        (reward, pullback), effects = self.linear(parameters[: -self.size]), parameters[-self.size :] + self.centre
         reward += effects if self.places is None else effects[self.places]
         return reward, lambda slope: np.append(pullback(slope), self.by_group(slope))
 
     def finish(self, parameters: Array) -> tuple[Array, Term | None]:
         per = "move" if self.places is None else "place"
-        return self.linear.weights(parameters), Effects(per, parameters[-self.size :], self.penalty)
+        return self.linear.weights(parameters), Effects(per, parameters[-self.size :] + self.centre, self.penalty)

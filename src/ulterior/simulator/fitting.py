@@ -84,6 +84,12 @@ def fit_simulator(
         Inputs(spaces, inputs == "state-action", features),
         (reward or ("linear" if features else "neural")) == "linear",
     )
+    names = [f"obs_{i}" for i in range(spaces.observations)] + [
+        f"action_{i}" for i in range(spaces.actions)
+    ] * seen.with_actions
+    seen = seen._replace(
+        names=tuple(seen.named(episodes[0].observations[0], spaces.encode([spaces.low])[0]) if features else names)
+    )
     shown, held = _split(episodes, seed)
     if not held:
         notes += (
@@ -159,10 +165,6 @@ def fit_simulator(
             "The demonstrations differ from each other nearly as much as from random behaviour, so "
             "this verdict says little.",
         )
-    names = [f"obs_{i}" for i in range(spaces.observations)] + [
-        f"action_{i}" for i in range(spaces.actions)
-    ] * seen.with_actions
-    names = names if features is None else list(seen.named(episodes[0].observations[0], spaces.encode([spaces.low])[0]))
     measures = {
         "distance": best[0],
         "distance_between_demonstrations": floor if held else None,
@@ -176,7 +178,7 @@ def fit_simulator(
         best[3],
         best[2],
         seen.with_actions,
-        tuple(names) * linear,
+        seen.names or (),
         features is not None,
         bool(converged),
         reason,

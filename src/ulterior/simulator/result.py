@@ -24,7 +24,7 @@ from .demonstrations import read_episodes
 from .judge import Judge
 from .reward import Inputs, LearnedReward, RewardWrapper
 from .settings import Settings
-from .spaces import Scaling, Spaces, flattened, make, plain_id, single, time_limit
+from .spaces import Scaling, Spaces, flattened, is_single, make, plain_id, single, time_limit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +37,7 @@ class SimulatorFit(Shown):
     learned: LearnedReward
     agent: Agent
     with_actions: bool
-    names: tuple[str, ...]  # of a linear reward's features
+    names: tuple[str, ...]  # of what the reward sees
     needs_features: bool
     converged: bool
     reason: str
@@ -73,10 +73,10 @@ class SimulatorFit(Shown):
     def _inputs(self) -> Inputs:
         if self.needs_features and self.given[1] is None:
             raise InputError(
-                "This reward is linear in your feature function, and no code is saved. "
+                "This reward uses your feature function, and no code is saved. "
                 "Pass it again: ulterior.load(path, features=…)."
             )
-        return Inputs(self.spaces, self.with_actions, self.given[1])
+        return Inputs(self.spaces, self.with_actions, self.given[1], self.names)
 
     @property
     def trustworthy(self) -> bool:
@@ -89,6 +89,8 @@ class SimulatorFit(Shown):
     @property
     def weights(self) -> dict[str, float]:
         """A linear reward's weights, in the features' own units; empty for a neural one."""
+        if len(self.learned.layers) > 1:
+            return {}
         return dict(zip(self.names, (self.learned.layers[0][0][0] / self.learned.scaling.scale).tolist(), strict=False))
 
     def _rows(self, observations: Any) -> tuple[Array, bool]:
@@ -102,7 +104,7 @@ class SimulatorFit(Shown):
         ):
             return observations.reshape(-1, size).astype(np.float32), observations.ndim == 1
         space = single(self._env, "observation")
-        one = not isinstance(observations, list | np.ndarray) or np.shape(observations) == space.shape
+        one = is_single(space, observations)
         try:
             return flattened(space, [observations] if one else observations), one
         except (ValueError, TypeError, IndexError, KeyError) as error:
@@ -117,6 +119,8 @@ class SimulatorFit(Shown):
                 else "This reward depends on the state alone; give no actions."
             )
         rows, one = self._rows(observations)
+        if actions is not None and np.size(actions) != len(rows) * self.spaces.low.size:
+            raise InputError(f"Give one action for each of the {len(rows)} observations.")
         values = self.learned(self._inputs(rows, None if actions is None else self.spaces.encode(actions)))
         return float(values[0]) if one else values
 
@@ -133,13 +137,10 @@ class SimulatorFit(Shown):
 
     def wrap(self, env: Any = None) -> gym.Env:
         """An environment that pays the learned reward, endings included."""
-        if isinstance(
-            env := make(
-                env or self.given[0] or self.env_id or self._env, None if env or self.given[0] else self.arguments
-            ),
-            gym.vector.VectorEnv,
-        ):
-            raise InputError("Wrap each single environment, then vectorise them.")
+        if env is None:  # A new one where the model has an id, so that the two never share an episode.
+            env = make(self.env_id, self.arguments) if self.given[0] is None and self.env_id else self._env
+        if isinstance(env := make(env), gym.vector.VectorEnv):
+            raise InputError("Pass a single environment, as in model.wrap(env), and vectorise the wrapped ones.")
         self.spaces.require(Spaces.of(env))
         return RewardWrapper(env, self.learned, self._inputs)
 
@@ -242,12 +243,12 @@ class SimulatorFit(Shown):
         ]
         tables = (
             (("Weights", pl.DataFrame({"feature": self.names, "weight": list(self.weights.values())})),)
-            if self.names
+            if self.weights
             else ()
         )
         verdict = f"{'Converged' if self.converged else 'NOT CONVERGED'}: {self.reason}."
         return Summary(
-            f"{'Linear' if self.names else 'Neural'} reward, fitted by sampled maximum entropy",
+            f"{'Linear' if self.weights else 'Neural'} reward, fitted by sampled maximum entropy",
             verdict,
             self.converged,
             tuple(facts),
@@ -256,7 +257,7 @@ class SimulatorFit(Shown):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        nothing = dict.fromkeys(self.names)
+        nothing = dict.fromkeys(self.weights)
         known = {name: getattr(self, name) for name in ("log_likelihood", "converged", "reason", "warnings", "ending")}
         return plain(
             {

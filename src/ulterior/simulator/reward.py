@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from ..kernels.jit import Array
 from ..rewards.terms import perceptron
 from .spaces import Scaling, Spaces, flattened
@@ -18,15 +18,27 @@ class Inputs(NamedTuple):
     spaces: Spaces
     with_actions: bool
     features: Callable[..., Any] | None = None
+    names: tuple[str, ...] | None = None  # of the features, once they are known
 
     def named(self, observation: Array, action: Array | None) -> dict[str, float]:
         assert self.features is not None
+        given = [self.spaces.decode(action[None])[0]] if self.with_actions and action is not None else []
+        try:
+            values = self.features(observation, *given)
+        except Exception as error:
+            error.add_note(
+                f"The feature function is given gymnasium.spaces.flatten's {len(observation)} "
+                f"numbers{', and the action' * len(given)}."
+            )
+            raise
         values = (
-            self.features(observation, self.spaces.decode(action[None])[0])
-            if self.with_actions and action is not None
-            else self.features(observation)
+            dict(values) if hasattr(values, "keys") else {f"f{i}": value for i, value in enumerate(np.ravel(values))}
         )
-        return dict(values) if hasattr(values, "keys") else {f"f{i}": value for i, value in enumerate(np.ravel(values))}
+        if self.names is not None and values.keys() != set(self.names):
+            raise InputError(
+                f"The feature function gives {listing(values)}, and the reward needs {listing(self.names)}."
+            )
+        return {name: values[name] for name in self.names or values}
 
     def __call__(self, observations: Array, actions: Array | None) -> Array:
         if self.features is None:
@@ -35,8 +47,8 @@ class Inputs(NamedTuple):
             list(self.named(seen, None if actions is None else actions[i]).values())
             for i, seen in enumerate(observations)
         ]
-        if len(set(map(len, rows))) > 1 or not np.isfinite(values := np.array(rows, np.float32)).all():
-            raise InputError("The feature function must give the same number of finite values for every step.")
+        if not np.isfinite(values := np.array(rows, np.float32)).all():
+            raise InputError("The feature function must give finite values for every step.")
         return values
 
 

@@ -100,6 +100,22 @@ class Spaces(NamedTuple):
         return np.clip(self.low + share * (self.high - self.low), self.low, self.high).astype(self.low.dtype)
 
 
+def is_single(space: Any, observation: Any) -> bool:
+    """One observation, as opposed to a list of them or a vector environment's batch."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        part: Any = next(iter(space.keys())) if isinstance(space, gym.spaces.Dict) else 0
+        return isinstance(observation, Mapping | tuple) and is_single(space[part], observation[part])
+    return np.shape(observation) == space.shape
+
+
+def is_single(space: Any, observation: Any) -> bool:
+    """One observation, as opposed to a list of them or a vector environment's batch."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        part: Any = next(iter(space.keys())) if isinstance(space, gym.spaces.Dict) else 0
+        return isinstance(observation, Mapping | tuple) and is_single(space[part], observation[part])
+    return np.shape(observation) == space.shape
+
+
 def flattened(space: Any, observations: Any) -> Array:
     """A sequence of raw observations as rows. Rows that are already flat pass through."""
     size = gym.spaces.flatdim(space)

@@ -123,13 +123,17 @@ def index(log: Log, world: World) -> Demos:
         if pair.min() < 0:
             i = int(pair.argmin())
             if log.action is None:
-                raise error(i, f"the move from {name(state[i])} to {name(following[i])} was never seen in fitting.")
+                raise error(
+                    i,
+                    f"the move from {name(state[i])} to {name(following[i])} was never seen in "
+                    "fitting. Judge this model with --folds.",
+                )
             label = log.action(i if rows is None else np.flatnonzero(rows)[i])
             why = ", which is terminal. Leave a final state's action empty" if dynamics.terminal[state[i]] else ""
             raise error(i, f"action {label} is not available in state {name(state[i])}{why}.")
 
-    arrays = (dynamics.rows, dynamics.states, dynamics.terminal, state, np.empty(0, np.int32) if pair is None else pair)
-    if world.end < 0 and (i := tallies.settle(*arrays, following, unsettled)) >= 0:
+    arrays = (dynamics.rows, dynamics.states, state, np.empty(0, np.int32) if pair is None else pair)
+    if world.end < 0 and (i := tallies.settle(*arrays, dynamics.terminal, following, unsettled)) >= 0:
         raise error(i, f"it is marked as terminated, but it leads from state {name(state[i])} to no terminal state.")
     if pair is None or not world.estimated:  # Estimated dynamics rule nothing out.
         found = in_parallel(lambda span: tallies.first_impossible(*arrays, following, span), spans(len(state), 200_000))
@@ -144,4 +148,7 @@ def index(log: Log, world: World) -> Demos:
         following[open_[sure]] = dynamics.indices[entry[sure]]
         outcome = following[np.maximum(bounds[1:] - 1, 0)]
     ended = (outcome >= 0) & dynamics.terminal[outcome] & (lengths > 0)
-    return Demos(world, episodes.labels, episodes.weights, bounds, first, ended, state, pair, following, episodes.notes)
+    notes = episodes.notes + ("There is no action column, so each move's possible actions are summed over.",) * (
+        pair is None
+    )
+    return Demos(world, episodes.labels, episodes.weights, bounds, first, ended, state, pair, following, notes)

@@ -8,8 +8,8 @@ import polars as pl
 import scipy.sparse as sp
 
 from ..data.labels import union
-from ..data.tables import Table
-from ..errors import InputError, require_memory
+from ..data.tables import MISSING, Table
+from ..errors import InputError, listing, require_memory
 from ..kernels.dynamics import Dynamics
 from ..kernels.jit import Array, pointers
 from .coding import Coding
@@ -26,6 +26,22 @@ def _refuse_measurements(log: Log, coding: Coding) -> None:
     if (fractional := labels.str.contains(r"(^|\|)-?\d*\.\d+(e-?\d+)?($|\|)")).any():
         row = (log.state.codes == fractional.arg_max()).argmax()
         raise log.episodes.error(row, f"state {log.state(row)} looks like a measurement, not a label. {CONTINUOUS}")
+
+
+def _stray_labels(log: Log) -> tuple[str, ...]:
+    """With no transitions to check against, a slip of the pen would pass for another action or state."""
+    notes = []
+    for kind, ids in (("action", log.action), ("state", log.state)):
+        if ids is None or ids.labels.dtype != pl.String:
+            continue
+        lower = ids.labels.str.to_lowercase()
+        if (stray := lower.is_in(MISSING[:-1]) | lower.is_duplicated()).any():
+            problem = f"{kind} {listing(ids.labels.filter(stray), 4)}: missing, or one {kind} spelled in two ways"
+            if kind == "action":
+                rarest = np.flatnonzero(stray)[np.bincount(ids.codes + 1)[1:][stray.to_numpy()].argmin()]
+                raise log.episodes.error((ids.codes == rarest).argmax(), f"{problem}.")
+            notes.append(f"Check {problem}? Each counts as a state of its own.")
+    return tuple(notes)
 
 
 def estimate(log: Log, coding: Coding, features: Table | None, discount: float | None, horizon: int | None) -> World:
@@ -67,7 +83,7 @@ def estimate(log: Log, coding: Coding, features: Table | None, discount: float |
                 offered = listed.among(states).astype(np.int64) * len(actions) + features.ids("action").among(actions)
         taken = state[decides].astype(np.int64) * len(actions) + log.action.among(actions)[decides]
         world = _from_actions(states, actions, terminal, offered, taken, following[decides], weights)
-    world = replace(world, discount=discount, horizon=horizon, coding=coding)
+    world = replace(world, discount=discount, horizon=horizon, coding=coding, notes=_stray_labels(log) + world.notes)
     return world.with_features(features)
 
 

@@ -1,5 +1,6 @@
 """A demos table, read into decisions but not yet compared with any world."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from ..data.episodes import Episodes, group
 from ..data.labels import Ids, union
 from ..data.tables import MISSING, Table
 from ..errors import InputError
-from ..kernels.jit import Array
+from ..kernels.jit import Array, in_parallel
 from .coding import Coding
 
 CONTINUOUS = "Cut measurements into states with --bin COLUMN=WIDTH, or learn in a simulator with --env ID."
@@ -30,13 +31,12 @@ class Log(NamedTuple):
         return self.episodes.starts[1:] - 1
 
 
-def _actions(episodes: Episodes) -> Ids:
-    action, last = episodes.table.ids("action", optional=True), episodes.starts[1:] - 1
-    # R and others write NA for the action of a final state.
-    for code in np.flatnonzero(action.labels.cast(pl.String).str.to_lowercase().is_in(MISSING[:-1]).to_numpy()):
-        if np.count_nonzero(action.codes == code) == np.count_nonzero(action.codes[last] == code):
-            return Ids(action.labels, np.where(action.codes == code, -1, action.codes)).trimmed()
-    return action
+def _without_na(ids: Ids, last: Array) -> Ids:
+    """R and others write NA where an episode's last row has no action or no next state."""
+    for code in np.flatnonzero(ids.labels.cast(pl.String).str.to_lowercase().is_in(MISSING[:-1]).to_numpy()):
+        if np.count_nonzero(ids.codes == code) == np.count_nonzero(ids.codes[last] == code):
+            return Ids(ids.labels, np.where(ids.codes == code, -1, ids.codes)).trimmed()
+    return ids
 
 
 def _only_last(episodes: Episodes, marked: Array, allowed: Array, problem: str) -> None:
@@ -49,12 +49,18 @@ def _only_last(episodes: Episodes, marked: Array, allowed: Array, problem: str) 
 def read_log(table: Table, coding: Coding) -> Log:
     if not coding.has_states(table) and "obs_0" in table:
         raise InputError(f"{table.name} has observations (obs_0, …) and no states. {CONTINUOUS}")
+    if table.frame.width == 1 and "state" in table:
+        table = replace(table, frame=table.frame.with_columns(episode=0))
     episodes = group(table, "episode")
     table, last = episodes.table, episodes.starts[1:] - 1
-    state, action = coding.states(table), _actions(episodes) if "action" in table else None
+    columns = (
+        lambda: coding.states(table),
+        lambda: _without_na(table.ids("action", optional=True), last) if "action" in table else None,
+    )
+    state, action = in_parallel(lambda read: read(), columns, len(table) > 2**20)
     final = np.full(len(last), -1, np.int32)
     if coding.has_states(table, "next_"):
-        following = coding.states(table, "next_", optional=True)
+        following = _without_na(coding.states(table, "next_", optional=True), last)
         labels = union(state.labels, following.labels)
         state, after = Ids(labels, state.among(labels)), following.among(labels)
         broken = (after >= 0) & (after != np.roll(state.codes, -1))

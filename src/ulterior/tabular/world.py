@@ -14,16 +14,15 @@ from ..data.labels import union
 from ..data.tables import Reader, Table
 from ..errors import InputError, listing
 from ..kernels.dynamics import Dynamics
-from ..kernels.jit import Array, kernel, pointers
+from ..kernels.jit import Array, in_parallel, kernel, pointers, spans
 from .coding import Coding
 
 END = "(end)"  # where an ending step leads when it has no terminal state of its own
 
 
 @kernel
-def _search(first: Array, action_of: Array, states: Array, actions: Array) -> Array:
-    pairs = np.empty(len(states), np.int32)
-    for i in range(len(states)):
+def _search(first: Array, action_of: Array, states: Array, actions: Array, span: Any, pairs: Array) -> None:
+    for i in range(span[0], span[1]):
         pairs[i] = -1
         if states[i] >= 0 and actions[i] >= 0:
             low, high = np.int64(first[states[i]]), np.int64(first[states[i] + 1])
@@ -32,7 +31,6 @@ def _search(first: Array, action_of: Array, states: Array, actions: Array) -> Ar
                 guess = low + np.searchsorted(action_of[low:high], actions[i])
             if guess < high and action_of[guess] == actions[i]:
                 pairs[i] = guess
-    return pairs
 
 
 class Past(NamedTuple):
@@ -271,7 +269,11 @@ class World:
 
     def pair(self, states: Array, actions: Array) -> Array:
         """The pair for each state and action code, or −1."""
-        return _search(self.dynamics.first, self.action_of, np.asarray(states, np.int32), np.asarray(actions, np.int32))
+        codes, pairs = (np.asarray(states, np.int32), np.asarray(actions, np.int32)), np.empty(len(states), np.int32)
+        in_parallel(
+            lambda span: _search(self.dynamics.first, self.action_of, *codes, span, pairs), spans(len(pairs), 2**20)
+        )
+        return pairs
 
     def describe(self, move: int) -> str:
         return (
@@ -279,13 +281,15 @@ class World:
             f"{str(self.actions[int(self.action_of[move])])!r}"
         )
 
-    def default_columns(self) -> list[str]:
-        """Every feature column and, unless those say something about states, the bin centres."""
+    def default_columns(self, with_bins: bool = True) -> list[str]:
+        """Every feature column and, unless those describe the states, the bin centres and each action's intercept."""
         if self.past is not None:
-            return self.base.default_columns()
+            return self.base.default_columns(with_bins)
         columns = [name for source in self.sources for name in source.table.frame.columns]
         by_action = all(len(source.table) <= len(self.actions) < len(self.states) for source in self.sources)
-        return columns + list(self.coding.widths) * by_action
+        if not (with_bins and by_action and self.coding.widths):
+            return columns
+        return (columns or ["action"] * (self.estimated != "moves")) + list(self.coding.widths)
 
     def built_in(self) -> Mapping[str, Callable[[], Source]]:
         def source(name: str, values: Any, rows: Array) -> Source:
