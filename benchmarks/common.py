@@ -35,18 +35,19 @@ def timed(function, repeats=3):
     return min(times), result
 
 
-def process(*arguments):
-    """The seconds and the peak gigabytes of a new Python process."""
-    started = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1e6
+# A child's peak memory starts at its parent's size, so a small process stands in between.
+_MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
+"""
 
 
 def command(*arguments):
-    return process("-m", "ulterior", *arguments)
+    """The seconds and the peak gigabytes of a whole `ulterior` process."""
+    line = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "ulterior", *map(str, arguments)]
+    return tuple(map(float, subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout.split()))
 
 
 def peer(name, *arguments):

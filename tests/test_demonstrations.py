@@ -199,3 +199,17 @@ def test_na_on_a_last_row_and_episodes_of_weight_zero_change_nothing(grid, tmp_p
     base = fit(table, features=features, discount=0.9)
     for demos in (tmp_path / "r.csv", pl.concat([table.with_columns(weight=1), stray], how="diagonal_relaxed")):
         assert fit(demos, features=features, discount=0.9).weights == base.weights
+
+
+@pytest.mark.parametrize("form", ["2020-{:02}-01", "2020/{}/1 8:05", "2020m{}"])
+def test_dates_order_the_rows_and_a_missing_month_is_noted(form):
+    months = [10, 1, 2, 3, 4, 5, 9]
+    demos = {"episode": [0] * 7, "step": [form.format(month) for month in months], "state": months}
+    result = fit(demos, discount=0.5)
+    assert result.read(demos).state.tolist() == list(range(6)) and "the step skips" in result.warnings[-1]
+
+
+@pytest.mark.parametrize("stray", ["NA", "Keep"])
+def test_a_stray_action_is_not_estimated_as_a_new_one(stray):
+    with pytest.raises(InputError, match="step 1: action"):
+        fit([([0, 1, 0, 1, 0], ["keep", stray, "keep", "replace"])], discount=0.5)

@@ -234,6 +234,16 @@ def test_custom_code_is_passed_again_on_loading(ring_demos, tmp_path):
     with pytest.raises(InputError, match="features="):
         ulterior.load(path, env=ring).reward(0, 1)
     assert ulterior.load(path, env=ring, features=features).reward(0, 1) == result.reward(0, 1)
+    reordered = ulterior.load(path, env=ring, features=lambda *step: dict(reversed(features(*step).items())))
+    assert reordered.reward(0, 1) == result.reward(0, 1)
+
+
+@pytest.mark.filterwarnings("ignore::ulterior.FitWarning")
+def test_structured_observations_singly_and_in_batches():
+    hands = [([(12, 3, 0), (19, 3, 0), (19, 3, 0)], [1, 0], True)] * 3
+    result, batch = fit(hands, env="Blackjack-v1", steps=300), gym.make_vec("Blackjack-v1", 3).reset(seed=0)[0]
+    assert_allclose(result.reward(batch), [result.reward(hand) for hand in zip(*batch, strict=True)], rtol=1e-4)
+    assert len(result.act(batch)) == 3
 
 
 def test_an_interrupted_run_resumes_exactly(balancing, balancer, tmp_path):

@@ -20,7 +20,7 @@ job = (
     P,
 )
 times = []
-for _ in range(2):  # The first run compiles.
+for _ in range(2 if P.shape[1] < 2000 else 1):  # The first run compiles, which at the larger size is lost in the rest.
     started = time.perf_counter()
     start = UFXPEstimator(compute_hessian=False)._optimize(*job).parameters
     nfxp = NFXPEstimator(optimizer="BHHH", inner_solver="nk", inner_tol=1e-6, outer_tol=1e-3, compute_hessian=False)

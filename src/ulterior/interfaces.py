@@ -89,8 +89,8 @@ class Contest(Protocol):
 
     expert: Array  # discounted visits to each move, for one episode on average
 
-    def respond(self, reward: Array) -> Response:
-        """The policy with the most reward plus divergence from the expert."""
+    def respond(self, reward: Array, tolerance: float = 0.0) -> Response:
+        """The policy with the most reward plus divergence from the expert, well within a relative `tolerance`."""
 
     def rivals(self, table: Table) -> tuple[list[str], Array]:
         """The names and the visits of the user's own policies."""

@@ -100,8 +100,8 @@ def group(table: Table, unit: str) -> Episodes:
         raise InputError(f"{table.name}: every weight is 0.")
     if weights.all():
         return episodes._replace(weights=weights[starts[:-1]])
-    note = f"{np.count_nonzero(weights[starts[:-1]] == 0):,} {unit}s have weight 0, and are left out."
-    return (rest := group(table.take(np.flatnonzero(weights)), unit))._replace(notes=(*rest.notes, note))
+    left = f"{np.count_nonzero(weights[starts[:-1]] == 0):,} {unit}s have weight 0, and are left out."
+    return (rest := group(table.take(np.flatnonzero(weights)), unit))._replace(notes=(*rest.notes, left))
 
 
 def from_lists(episodes: Any, unit: str, columns: tuple[str, ...]) -> Any:

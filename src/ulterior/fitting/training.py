@@ -58,7 +58,7 @@ def _by_likelihood(job: Job, demos: Demonstrations, start: Array | None) -> Trai
     )
     optimum = problem.maximise(100 if rich else options.most(100), options.progress, start, loose=rich)
     if not rich:
-        scores = problem.objective.scores()
+        scores = problem.objective.scores() if options.bootstrap else None
         return Trained(problem.estimate(optimum), problem, optimum, scores)
     problem.objective.value(optimum.parameters)
     spread = np.diag(np.linalg.pinv(optimum.information + np.diag(problem.penalty)))[: len(linear.free)]

@@ -98,6 +98,7 @@ class Stationary(Planner):
         self.values, self.backed, self._mass = np.zeros((3, dynamics.size))
         self._warm, self._loaded = discount < 1, False
         self.goal = 1e-13 if dynamics.size < 500 else 1e-10
+        self._visits_goal = self.goal / 10
         self._start: Array | None = None
 
     def solve(self, reward: Array, rough: float = 0.0) -> bool:
@@ -109,14 +110,15 @@ class Stationary(Planner):
         )
         return self._warm
 
-    def aim_at(self, start: Array) -> None:
-        """Plan only for the visits from `start`, and begin on those while the last values are solved.
+    def aim_at(self, start: Array, tolerance: float) -> None:
+        """Plan only for the visits from `start`, to a relative `tolerance`, and begin on those early.
 
         A policy's loss is second order in the error of the values that chose it, so in a large world,
         where no one state matters much, they need only be right to a few digits.
         """
         if self.dynamics.size > 3000 and self.discount < 1:
-            self._start, self.goal = self.dynamics.padded(start), 1e-4
+            self._start, self.goal = self.dynamics.padded(start), float(np.clip(tolerance**0.5 / 10, 1e-4, 1e-2))
+            self._visits_goal = float(np.clip(tolerance / 100, 1e-7, 1e-4))
 
     def load(self) -> bool:
         """Bring the solver up to date with the policy."""
@@ -188,7 +190,9 @@ class Stationary(Planner):
             previous, change = error, np.zeros_like(residual)
             tasks = [partial(self.solver.solve, residual, change, tolerance)]
             if self._start is not None and error < 0.01 * unit:
-                tasks.append(partial(self.occupancy, self._start, self._mass, max(1e-3 * error / unit, 1e-6)))
+                tasks.append(
+                    partial(self.occupancy, self._start, self._mass, max(1e-3 * error / unit, 10 * self._visits_goal))
+                )
             if not (self.load() and in_parallel(lambda task: task(), tasks)[0]):
                 return False
             self.values += change
@@ -203,13 +207,13 @@ class Stationary(Planner):
         return self.load() and self.solver.solve(start, guess, tolerance, transposed=True)
 
     def visits(self, start: Array) -> Array:
-        if not self.occupancy(self.dynamics.padded(start), mass := self._mass, min(self.goal / 10, 1e-7)):
+        if not self.occupancy(self.dynamics.padded(start), mass := self._mass, self._visits_goal):
             raise FitError("The policy never ends, so its visits are infinite. Give a discount or a horizon.")
         return (self.policy * np.maximum(mass, 0)[self.dynamics.state_of])[: self.dynamics.pairs]
 
 
 class Layered(Planner):
-    """Backward induction. values[h] holds with h decisions to go; policies are recomputed from it."""
+    """Backward induction. values[h] holds with h decisions to go; many policies are recomputed from it."""
 
     def __init__(self, dynamics: Dynamics, discount: float, rule: Rule, horizon: int) -> None:
         super().__init__(dynamics, discount, rule)
@@ -217,6 +221,8 @@ class Layered(Planner):
         require_memory((horizon + 1) * (16.0 * dynamics.size + 2000), job, "Use a discount instead.")
         self.horizon, self.values = horizon, np.zeros((horizon + 1, dynamics.size))
         self._table = np.empty((0, 0))
+        kept = rule in ("soft", "hard") and horizon * len(self.q) <= 2**24
+        self._policies = np.zeros((horizon + 1, len(self.q))) if kept else None
 
     def follow(self, policy: Array) -> None:
         """Take a given policy, or one for each decision in turn, in place of a planned one."""
@@ -227,10 +233,18 @@ class Layered(Planner):
         if self.rule == "fixed":
             self.policy[: self.dynamics.pairs] = self._table[self.horizon - remaining]
             return
+        self.policy = self.policy if self._policies is None else self._policies[remaining]
         after, now = self.values[remaining - 1], self.values[remaining]
         if self.dynamics.pools:
             self.backup(after, after, self.pools)
         in_parallel(lambda span: self.backup(after, now, span), self.dynamics.parts)
+
+    def recall(self, remaining: int) -> None:
+        """As `enter`, for a layer that has been solved, but it may leave `q` out of date."""
+        if self._policies is None:
+            self.enter(remaining)
+        else:
+            self.policy = self._policies[remaining]
 
     def layers(self) -> Iterator[int]:
         """Enter each layer in turn, from the last decision back to the first."""
@@ -246,7 +260,7 @@ class Layered(Planner):
 
     def forward(self, remaining: int, mass: Array, flow: Array, after: Array) -> None:
         """Enter a layer, add π · mass to `flow`, and add that flow's outcomes to `after`."""
-        self.enter(remaining)
+        self.recall(remaining)
         self.push(mass, flow, after, (0, self.dynamics.states))
         if self.dynamics.pools:
             self.push(after, flow, after, self.pools)

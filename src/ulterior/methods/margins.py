@@ -70,7 +70,7 @@ def divergence_margin(
     upper, lower, best, rounds, converged = np.inf, 0.0, (weights, np.inf, 0 * expert), 0, False
     while rounds < most and not converged:
         rounds += 1
-        response = contest.respond(reward(weights)[0])
+        response = contest.respond(reward(weights)[0], tolerance)
         if response.bounded:
             learner = totals(reward, response)
             violation = max(0.0, float((learner[0] - expert) @ weights + response.divergence[0]))
@@ -133,7 +133,7 @@ def lagrangian(
         steps, age, idle = steps + 1, age + 1, idle + 1
         for _ in range(200):
             rewards, pullback = reward(point)
-            if (response := contest.respond(rewards)).bounded:
+            if (response := contest.respond(rewards, tolerance)).bounded:
                 break
             # Step straight back to where the cycle that gains the most loses a little.
             gains = response.visits @ rewards + response.divergence

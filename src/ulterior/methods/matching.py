@@ -91,7 +91,7 @@ def match(contest: Contest, reward: Linear, method: str, tolerance: float, most:
     lower, widest, closest, goal, rounds = 0.0, weights, (np.inf, weights, expert), np.inf, 0
     while rounds < most:
         rounds += 1
-        response = contest.respond(reward(weights)[0])
+        response = contest.respond(reward(weights)[0], tolerance)
         if response.bounded:
             # The answer to zero weights only points the way. Left in the hull, it could stand in for
             # the one policy whose own weights are wanted.
@@ -135,7 +135,7 @@ def match(contest: Contest, reward: Linear, method: str, tolerance: float, most:
             )
     else:
         weights, shortfall = (widest, separated) if lower > goal else closest[1:]
-        warnings += ["No reward puts the expert ahead of every policy, so these weights are only rough."] * (
+        warnings += ["No reward puts the expert ahead of every policy, so these weights are only rough."] * bool(
             lower <= goal < closest[0]
         )
         certificate = {"margin": lower if lower > goal else 0.0, "lower_bound": lower, "upper_bound": upper}

@@ -55,7 +55,7 @@ class RouteContest:
             self.base = self.shares @ (whole > 0)
             self.tolls = (link, pointers(trip, len(whole)), links, lengths / np.where(whole > 0, whole, 1)[trip])
 
-    def respond(self, reward: Array) -> Response:
+    def respond(self, reward: Array, tolerance: float = 0.0) -> Response:
         routing, moves = self.routing, len(reward)
         self.paths.load(routing.rewards(reward))
         count, cycle_of = self.paths.gainful_cycles()

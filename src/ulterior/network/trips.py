@@ -206,7 +206,7 @@ def read_trips(table: Table, network: Network, bridging: bool = False) -> Trips:
     ids = episodes.table.ids(unit)
     places = ids.among(network.places(unit))
     if places.min() < 0:
-        nodes = network.nodes is not None and ids.among(network.nodes).min() >= 0
+        nodes = network.nodes is not None and bool(ids.among(network.nodes).min() >= 0)
         hint = " These are nodes: name the column 'node', or in a list give each trip as {'node': […]}." * nodes
         raise episodes.error(places.argmin(), f"{unit} {ids(places.argmin())} is not in the network.{hint}")
     new = np.append(True, places[1:] != places[:-1])

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..data.files import FilePath
+from ..errors import InputError
 from ..kernels.jit import Array
 from ..methods.mixture import memberships
 from ..reading import AnyWorld

@@ -102,13 +102,7 @@ def _from_minari(folder: Path) -> Iterator[Recorded]:
         from minari import MinariDataset
 
         for episode in MinariDataset(folder).iterate_episodes():
-            seen = episode.observations
-            yield Recorded(
-                episode.id,
-                list(zip(*seen, strict=True)) if isinstance(seen, tuple) else seen,
-                episode.actions,
-                bool(episode.terminations[-1]),
-            )
+            yield Recorded(episode.id, episode.observations, episode.actions, bool(episode.terminations[-1]))
 
 
 def _recorded(source: Any, reader: Reader) -> list[Recorded]:

@@ -108,14 +108,6 @@ def is_single(space: Any, observation: Any) -> bool:
     return np.shape(observation) == space.shape
 
 
-def is_single(space: Any, observation: Any) -> bool:
-    """One observation, as opposed to a list of them or a vector environment's batch."""
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        part: Any = next(iter(space.keys())) if isinstance(space, gym.spaces.Dict) else 0
-        return isinstance(observation, Mapping | tuple) and is_single(space[part], observation[part])
-    return np.shape(observation) == space.shape
-
-
 def flattened(space: Any, observations: Any) -> Array:
     """A sequence of raw observations as rows. Rows that are already flat pass through."""
     size = gym.spaces.flatdim(space)
@@ -123,10 +115,8 @@ def flattened(space: Any, observations: Any) -> Array:
         isinstance(observations, np.ndarray) and observations.shape[1:] == (size,)
     ):
         return np.asarray(observations, np.float32).reshape(len(observations), size)
-    if isinstance(observations, Mapping):
-        observations = [
-            dict(zip(observations, values, strict=True)) for values in zip(*observations.values(), strict=True)
-        ]
+    if isinstance(observations, Mapping | tuple) and isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        observations = list(gym.vector.utils.iterate(gym.vector.utils.batch_space(space), observations))
     if (
         isinstance(observations, np.ndarray)
         and observations.dtype.kind == "f"

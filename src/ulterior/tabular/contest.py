@@ -83,8 +83,6 @@ class TabularContest:
     def __init__(self, world: World, start: Array, shares: Array, expert: Array, divergence: str | None) -> None:
         self.world, self.start, self.expert = world, start, expert
         self.planner = planner(world.dynamics, world.gamma, "hard", world.horizon)
-        if isinstance(self.planner, Stationary):
-            self.planner.aim_at(start)
         visited, uniform = (
             np.bincount(world.state_of, shares)[world.state_of] > 0,
             1 / world.dynamics.choices[world.state_of],
@@ -113,8 +111,9 @@ class TabularContest:
             divergence,
         )
 
-    def respond(self, reward: Array) -> Response:
-        plan = self.planner
+    def respond(self, reward: Array, tolerance: float = 0.0) -> Response:
+        if isinstance(plan := self.planner, Stationary):
+            plan.aim_at(self.start, tolerance)
         if plan.solve(reward + self.bonus):
             rows = [_sparse(flow) for flow in plan.flows(self.start)]
             visits = rows[0] if len(rows) == 1 else sp.vstack(rows, format="csr")

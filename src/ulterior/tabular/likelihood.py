@@ -83,12 +83,14 @@ class TabularLikelihood:
         self.weights = weights
         self.group_counts = tallies.count(self.group, self.demos.bounds, weights, self.groups)
 
-    def layers(self) -> Iterator[tuple[int, int]]:
+    def layers(self, solved: bool = False) -> Iterator[tuple[int, int]]:
         """Enter each layer of the current plan, last decision first: its index and its successor's."""
-        if isinstance(self.planner, Layered):
-            yield from ((layer, layer - 1) for layer in self.planner.layers())
-        else:
+        if not isinstance(plan := self.planner, Layered):
             yield 0, 0
+            return
+        for layer in range(1, plan.horizon + 1):
+            (plan.recall if solved else plan.enter)(layer)
+            yield layer, layer - 1
 
     def evaluate(self, reward: Array, rough: float = 0.0) -> float:
         plan = self.planner
@@ -232,7 +234,7 @@ class _Linear:
             if not scoring:
                 likelihood.gradient()
         adjoint, matrix = likelihood.adjoint.reshape(-1, dynamics.size), np.zeros(1)
-        for now, after in likelihood.layers():
+        for now, after in likelihood.layers(solved=True):
             span, mass, luck = likelihood.span(now), -adjoint[now], np.empty(0)
             taken = slice(*span)
             if scoring:
