@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..rewards.neural import NeuralFamily
 
 PENALTIES = 10.0 ** np.arange(2.5, -2.1, -0.5)
-DECAY = 6.0  # the precision of a Gaussian prior on each of a network's weights
+DECAY = 6.0  # the precision of a Gaussian prior on each of a network's weights; less past 5,000 decisions
 RATES = (1e-2, 2e-3, 4e-4, 8e-5)
 _DIVERGED = "it diverged; lower --learning-rate"
 
@@ -185,7 +185,7 @@ def _adam(
     if np.count_nonzero(demos.weights * demos.decisions) < 2:
         raise InputError("A neural reward needs at least two episodes: one is held out to tell when to stop.")
     held, mass = demos.weights * (folds(demos, 8, seed) == 0), float(demos.weights @ demos.decisions)
-    decay, rows = DECAY * mass / demos.decisions.sum(), []
+    decay, rows = DECAY * min(1.0, (5000 / demos.decisions.sum()) ** 0.5) * mass / demos.decisions.sum(), []
     likelihood.weigh(demos.weights - held)
     best, progressed, reason = ((-np.inf, family.start, 0), (-np.inf, 0), f"it reached the limit of {most} steps")
     for step, (point, value) in enumerate(_ascent(likelihood, family, family.start, [rate] * (most + 1), mass, decay)):
@@ -195,7 +195,7 @@ def _adam(
             reason = _DIVERGED
             break
         best = max(best, (score, point, step), key=lambda entry: entry[0])
-        progressed = (score, step) if score > progressed[0] + 3e-3 * abs(score) else progressed
+        progressed = (score, step) if score > progressed[0] + 1e-3 * abs(score) else progressed
         if step >= progressed[1] + min(250 + progressed[1] // 4, 500):
             reason = (
                 _DIVERGED

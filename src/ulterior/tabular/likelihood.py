@@ -226,8 +226,10 @@ class _Linear:
         if isinstance(plan, Stationary):
             plan.load()
             tasks = [partial(self._solve_tangents, block, rough) for block in range(len(self.features))]
-            tasks += [partial(likelihood.solve_adjoint, rough)]
-            in_parallel(lambda task: task(), tasks, dynamics.size > 3000)
+            # On a second core an early adjoint costs nothing, and warms up the later ones.
+            threaded = dynamics.size > 3000
+            tasks += [partial(likelihood.solve_adjoint, rough)] if threaded or not scoring else []
+            in_parallel(lambda task: task(), tasks, threaded)
             self.anchor = self.parameters, plan.values.copy()
         else:
             self.tangents[:] = 0
@@ -255,7 +257,7 @@ class _Linear:
             if not self.joint:
                 self.tangents, self.means = self.means, self.tangents
         gradient = counts @ self.advantages
-        if self.joint:  # The adjoint cancels the tangents' error to first order.
+        if self.joint and (threaded or not scoring):  # The adjoint cancels the tangents' error to first order.
             mass = likelihood.adjoint + np.bincount(likelihood.seen[0], counts, dynamics.size)
             gradient += mass @ self.means - mass @ self.tangents
         upper = np.triu(matrix.reshape(gradient.size, gradient.size)[: self.count, : self.count])
