@@ -32,7 +32,7 @@ def _grid(side, episodes):
     kinds = [
         ulterior.plan(world, {"f0": 0.6, "f1": weight})
         .simulate(episodes // 2, steps=30, seed=i)
-        .with_columns(2 * pl.col("episode") + i)
+        .with_columns(pl.col("episode") * 2 + i)
         for i, weight in enumerate((-0.6, 0.3))
     ]
     tables = {
@@ -48,7 +48,7 @@ def _city(side, trips):
     kinds = [
         ulterior.Routes(network, CITY | {"left_turn": weight}, by="link")
         .simulate(trips // 2, seed=i)
-        .with_columns(2 * pl.col("trip") + i)
+        .with_columns(pl.col("trip") * 2 + i)
         for i, weight in enumerate((-0.3, -2.5))
     ]
     tables = dict(zip(("demos", "links", "nodes"), (pl.concat(kinds), *city_tables(side, seed=21)), strict=True))

@@ -33,7 +33,13 @@ def trained_on_truth(env, steps, scale, preset="small", seed=0):
     """The best checkpoint of our own learner on the environment's reward divided by `scale`."""
     settings, one = PRESETS[preset], np.ones((1, 1), np.float32)
     reward = LearnedReward(Scaling(0 * one[0], scale * one[0]), ((one, 0 * one[0]),), 0.0, settings.discount)
-    learner = Learner(env, settings, steps, seed, lambda _, __, paid: paid[:, None].astype(np.float32), reward=reward)
+
+    def paid(seen, _, rewards):
+        if env.spec.id == "Acrobot-v1":  # Its own reward is too sparse to explore by, so the tip's height is added.
+            rewards = rewards + (-seen[:, 0] - (seen[:, 0] * seen[:, 2] - seen[:, 1] * seen[:, 3]) - 1) / 2
+        return rewards[:, None].astype(np.float32)
+
+    learner = Learner(env, settings, steps, seed, paid, reward=reward)
     checkpoints = []
     for stop in np.linspace(0, steps, 16)[1:]:
         learner.learn(int(stop), lambda _: None)
@@ -114,12 +120,20 @@ def classic():
             )
 
 
-def unseen():
-    """Tasks that the defaults were not chosen on, at 50,000 steps."""
-    for name, scale in (("Acrobot-v1", 1), ("InvertedPendulum-v5", 3)):
-        (episodes, expert), env = own_expert(name, 100_000, scale, "small"), gym.make(name)
-        fits = [ulterior.fit(episodes[10 * seed : 10 * seed + 10], env=name, seed=seed, steps=50_000) for seed in SEEDS]
-        _row(f"{name}, expert's return {expert:.0f}", [share(env, fit.agent, expert) for fit in fits])
+def _unseen(name, scale):
+    (episodes, expert), env = own_expert(name, 100_000, scale, "small"), gym.make(name)
+    fits = [ulterior.fit(episodes[10 * seed : 10 * seed + 10], env=name, seed=seed, steps=50_000) for seed in SEEDS]
+    _row(f"{name}, expert's return {expert:.0f}", [share(env, fit.agent, expert) for fit in fits])
+
+
+def acrobot():
+    """A task that the defaults were not chosen on, at 50,000 steps."""
+    _unseen("Acrobot-v1", 1)
+
+
+def inverted_pendulum():
+    """Another."""
+    _unseen("InvertedPendulum-v5", 3)
 
 
 def _locomotion(name):
@@ -177,4 +191,4 @@ def against_airl():
 
 
 if __name__ == "__main__":
-    run([classic, unseen, against_airl, hopper, cheetah])
+    run([classic, acrobot, inverted_pendulum, against_airl, hopper, cheetah])

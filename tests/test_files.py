@@ -194,3 +194,8 @@ def test_a_result_cannot_be_changed(grid):
         result.method = "maxent"
     with pytest.raises(ValueError, match="read-only"):
         result.reward[0] = 99
+
+
+def test_features_read_from_text_come_back_as_numbers(grid, tmp_path):
+    (table := grid[0].feature_table().with_columns(soil=pl.lit("mud"))).write_csv(tmp_path / "features.csv")
+    assert grid[0].with_features(tmp_path / "features.csv").feature_table().equals(table)

@@ -1,6 +1,7 @@
 """From a world's columns to a matrix of features, one value for each move."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -26,6 +27,16 @@ class Source(NamedTuple):
     def through(self, rows: Array) -> "Source":
         """For moves that each stand for one of the present ones."""
         return Source(self.table, rows if self.rows is None else self.rows[rows])
+
+    def by_move(self) -> pl.DataFrame:
+        """Every column with a row for each move, as numbers if it holds nothing else."""
+        table, columns = self.table, []
+        for column in table.frame:
+            with suppress(InputError):
+                if column.dtype == pl.String:
+                    column = pl.Series(column.name, table.numbers(column.name, optional=True), nan_to_null=True)
+            columns.append(column if self.rows is None else column.gather(pl.Series(self.rows).replace(ABSENT, None)))
+        return pl.DataFrame(columns)
 
     def keeping(self, selection: "Selection", *others: str) -> "Source":
         """Only the columns in use, with numbers as numbers, as a model file holds them."""

@@ -252,11 +252,7 @@ class World:
 
     def feature_table(self) -> pl.DataFrame:
         """The feature columns as a table by pair."""
-        parts = (
-            table.frame if rows is None else table.frame.select(pl.all().gather(pl.Series(rows).replace(ABSENT, None)))
-            for table, rows in self.sources
-        )
-        return self.pairs.with_columns(column for part in parts for column in part)
+        return self.pairs.with_columns(column for source in self.sources for column in source.by_move())
 
     @property
     def places(self) -> Array | None:
