@@ -7,6 +7,7 @@ vector with one reward a move, and on the gradient by that vector: expert visits
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
@@ -16,6 +17,10 @@ from .errors import InputError
 from .kernels.jit import Array
 
 Progress = Callable[[str], None]
+
+
+def quiet(_: str) -> None:
+    """Progress that nobody watches."""
 
 
 class Objective(Protocol):
@@ -49,6 +54,9 @@ class Tally(NamedTuple):
     layer: Array
     move: Array
     times: Array
+
+    def by_move(self, moves: int) -> Array:
+        return np.bincount(self.move, self.times, moves)
 
 
 class Likelihood(Protocol):

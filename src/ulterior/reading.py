@@ -24,6 +24,8 @@ def demos_table(source: Any, reader: Reader, trips: bool) -> Table:
 
 
 def demonstrations(source: Any, world: AnyWorld, reader: Reader) -> Demos | Trips:
+    if isinstance(source, Demos | Trips) and source.world is world:
+        return source
     table = demos_table(source, reader, isinstance(world, Network))
     if isinstance(world, Network):
         return read_trips(table, world)

@@ -152,7 +152,7 @@ def _cloning(model: Model, demos: Any) -> float | None:
     tally, world = model.record.tally, model.world
     if tally is None:
         return None
-    counts = np.bincount(tally.move, tally.times, world.moves) + 0.5
+    counts = tally.by_move(world.moves) + 0.5
     if not isinstance(world, Network):
         myopic = replace(demos, world=replace(world, discount=0.0, horizon=None))
         return float(log_likelihoods(myopic, "causal", np.log(counts)) @ demos.weights)
@@ -216,7 +216,7 @@ def compare(
         if total is not None and size is not None:
             row |= {"aic": 2 * size - 2 * total, "bic": size * np.log(fit.record.episodes) - 2 * total}
         if demos is not None:
-            score, read = fit.score(demos, columns=columns), fit.read(demos, columns)
+            score = fit.score(read := fit.read(demos, columns))
             notes += [f"{name} was fitted to these very episodes, so they are not held out."] * (
                 read.digest == fit.record.digest
             )

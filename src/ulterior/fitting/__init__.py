@@ -65,7 +65,7 @@ def _run(job: Job, reader: Reader, free_discount: bool) -> Fit | Mixture:
             return _mixture(job, trained.problem, best, candidates, reader)
         estimate = trained.estimate.noting("One kind of demonstrator has the lowest BIC, so this is an ordinary fit.")
         trained = trained._replace(estimate=replace(estimate, rounds=candidates))
-    if trained.estimate.converged or trained.estimate.bounded:
+    if trained.estimate.trustworthy:
         if trained.optimum is not None and _estimated(job):
             trained = trained._replace(estimate=repeats.widen_for_dynamics(job, trained))
         if options.bootstrap:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, listing
-from ..interfaces import Progress
-from ..methods.resampling import quiet
+from ..interfaces import Progress, quiet
 from ..results.fit import LIKELIHOODS
 
 METHODS = (*LIKELIHOODS, "apprenticeship", "max-margin", "divergence-margin", "lagrangian")

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from ..errors import FitError, InputError
+from ..interfaces import quiet
 from ..kernels.jit import Array, cores, in_parallel
 from ..methods import resampling
 from ..methods.descent import folds
@@ -37,7 +38,7 @@ def _spread(job: Job, function: Callable[[Any], Any], tasks: Iterable[Any]) -> l
 
 
 def _portable(job: Job) -> Job:
-    return job._replace(options=replace(job.options, client=None, progress=resampling.quiet))
+    return job._replace(options=replace(job.options, client=None, progress=quiet))
 
 
 def _refit(job: Job, demos: Any) -> Estimate:
@@ -64,12 +65,7 @@ def bootstrap(job: Job, trained: Trained) -> Estimate:
         return estimate.noting(note)
     notes = [f"{count - len(draws)} of {count} bootstrap draws failed, and are left out."] * (len(draws) < count)
     covariance = np.atleast_2d(np.cov(draws.T)) + 0 * estimate.covariances.get("hessian", 0)  # which keeps its NaNs
-    return replace(
-        estimate,
-        draws=draws,
-        covariances={**estimate.covariances, "bootstrap": covariance},
-        warnings=(*estimate.warnings, *notes),
-    )
+    return replace(estimate.noting(*notes), draws=draws, covariances={**estimate.covariances, "bootstrap": covariance})
 
 
 def _fold(job: Job, fold_of: Array, start: Array | None, fold: int) -> dict[str, Any]:
@@ -77,7 +73,7 @@ def _fold(job: Job, fold_of: Array, start: Array | None, fold: int) -> dict[str,
     trained = train(job, demos.weighted(demos.weights * ~held), start)
     row = {
         "fold": fold + 1,
-        "converged": trained.estimate.converged or trained.estimate.bounded,
+        "converged": trained.estimate.trustworthy,
         "decisions": float(demos.weights * held @ demos.decisions),
     }
     if trained.problem is not None:
@@ -109,13 +105,9 @@ def widen_for_dynamics(job: Job, trained: Trained) -> Estimate:
         )
     except (FitError, InputError) as error:
         note = f"There are no intervals, since the effect of the estimated dynamics cannot be measured here ({error})."
-        return replace(
-            estimate, added=np.full((len(estimate.weights),) * 2, np.nan), warnings=(*estimate.warnings, note)
-        )
+        return replace(estimate.noting(note), added=np.full((len(estimate.weights),) * 2, np.nan))
     note = "The intervals allow for the estimated dynamics; the standard errors take them as known."
-    return replace(
-        estimate, added=added + (0 if estimate.added is None else estimate.added), warnings=(*estimate.warnings, note)
-    )
+    return replace(estimate.noting(note), added=added + (0 if estimate.added is None else estimate.added))
 
 
 def choose_kinds(job: Job, pooled: Trained) -> tuple[Kinds | None, pl.DataFrame]:
@@ -151,16 +143,15 @@ def estimate_discount(job: Job) -> tuple[Job, Trained]:
             "The discount is estimated for one linear reward by --method causal, with no --bootstrap or --folds."
         )
     fits: dict[float, tuple[float, Array, Array]] = {}
-    quiet = _portable(job)
 
     def profile(discount: float) -> float:
         if (discount := float(discount)) not in fits:
             options.progress(f"discount {discount:.5g}")
             problem = LinearProblem(
-                _discounted(quiet, discount).demos, "causal", linear_part(job), (), options.ridge or 0.0
+                _discounted(job, discount).demos, "causal", linear_part(job), (), options.ridge or 0.0
             )
             near = fits[min(fits, key=lambda known: abs(known - discount))][1] if fits else None
-            optimum = problem.maximise(100, resampling.quiet, near)
+            optimum = problem.maximise(100, quiet, near)
             point = optimum.parameters if np.abs(optimum.parameters).max(initial=0) < 20 else 0 * optimum.parameters
             fits[discount] = (
                 optimum.value - problem.penalty @ optimum.parameters**2 / 2,
@@ -201,11 +192,10 @@ def estimate_discount(job: Job) -> tuple[Job, Trained]:
     estimate = trained.estimate
     return job, trained._replace(
         estimate=replace(
-            estimate,
+            estimate.noting(*notes),
             discount=(best, float(low), float(high)),
             rounds=table,
             added=np.outer(shift, shift),
             parameters=(estimate.parameters or 0) + 1,
-            warnings=(*estimate.warnings, *notes),
         )
     )

@@ -118,6 +118,6 @@ def with_counts(job: Job, estimate: Estimate, problem: LinearProblem) -> Estimat
     """The gradient is the expert's feature totals less the model's."""
     likelihood, values = problem.likelihood, job.features.values
     tally = likelihood.tally()
-    visits = np.bincount(tally.move, tally.times, job.world.moves)
+    visits = tally.by_move(job.world.moves)
     counts = np.array([values @ visits, values @ (visits - likelihood.gradient())])
     return replace(estimate, counts=counts / likelihood.weights.sum())

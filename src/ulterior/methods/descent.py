@@ -79,7 +79,7 @@ def fit_effects(
 ) -> Estimate:
     """Free effects under a ridge. Unless given, it is the one that best predicts held-out episodes."""
     tally, free, rows, notes = likelihood.tally(), len(family.start) - family.size, [], []
-    counts = family.by_group(np.bincount(tally.move, tally.times, demos.world.moves))
+    counts = family.by_group(tally.by_move(demos.world.moves))
     unit = demos.weights @ demos.decisions / demos.decisions.sum()
 
     def climb(point: Array, penalty: float, tolerance: float) -> _Climb:

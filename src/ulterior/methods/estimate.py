@@ -45,5 +45,9 @@ class Estimate:
     discount: tuple[float, float, float] | None = None  # if estimated: its value, low and high
     warnings: tuple[str, ...] = ()
 
+    @property
+    def trustworthy(self) -> bool:
+        return self.converged or self.bounded
+
     def noting(self, *warnings: str) -> "Estimate":
         return replace(self, warnings=(*self.warnings, *warnings))

@@ -7,17 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import FitError
-from ..interfaces import Demonstrations
+from ..interfaces import Demonstrations, quiet
 from ..kernels.jit import Array
 from ..rewards.families import Linear
 from .linear import LinearProblem
 from .newton import Optimum
-
-Runner = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]  # maps over cores, or over a cluster
-
-
-def quiet(_: str) -> None:
-    """Progress that nobody watches."""
 
 
 def redrawn(weights: Array, seed: int, draw: int) -> Array:
@@ -72,7 +66,7 @@ def refitted_draws(refit: Callable[[Demonstrations], Any], demos: Demonstrations
     for draw in draws:
         try:
             estimate = refit(demos.weighted(redrawn(demos.weights, seed, draw)))
-            found.append(estimate.weights if estimate.converged or estimate.bounded else np.nan)
+            found.append(estimate.weights if estimate.trustworthy else np.nan)
         except FitError:
             found.append(np.nan)
     return np.array(np.broadcast_arrays(*found))

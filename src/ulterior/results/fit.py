@@ -89,7 +89,7 @@ class Fit(Shown):
     @property
     def trustworthy(self) -> bool:
         """Converged or, for `lagrangian`, ended as that method does, with its bounds stated."""
-        return self.converged or self.estimate.bounded
+        return self.estimate.trustworthy
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -276,7 +276,7 @@ class Fit(Shown):
 
     def _frequency(self) -> Array:
         tally = self.record.tally
-        return np.ones(self.world.moves) if tally is None else np.bincount(tally.move, tally.times, self.world.moves)
+        return np.ones(self.world.moves) if tally is None else tally.by_move(self.world.moves)
 
     def importance(self) -> pl.DataFrame:
         """The standard deviation in reward that each column causes, by shuffling it among the moves made."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import FitError, InputError
-from ..interfaces import Demonstrations
+from ..interfaces import Demonstrations, quiet
 from ..kernels.jit import Array
 from ..methods.newton import maximise
 from ..network.routes import Routes
@@ -24,9 +24,7 @@ def log_likelihoods(demos: Demonstrations, method: str, reward: Array, own: Arra
     elif len(likelihood.own):
         objective = likelihood.linear(np.empty((0, len(reward))), np.empty(0), reward)
         sizes = float(demos.weights @ demos.decisions), int(demos.decisions.sum())
-        likelihood.own = maximise(
-            objective, objective.own, 0 * objective.own, *sizes, 50, lambda _: None, loose=True
-        ).parameters
+        likelihood.own = maximise(objective, objective.own, 0 * objective.own, *sizes, 50, quiet, loose=True).parameters
     likelihood.weigh(0 * demos.weights)  # No gradient is wanted.
     if not np.isfinite(likelihood.evaluate(reward)):
         raise FitError("The values are not finite for this reward.")

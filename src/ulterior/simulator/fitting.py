@@ -12,8 +12,7 @@ import polars as pl
 from ..data.files import FilePath, check_writable
 from ..data.tables import Reader
 from ..errors import InputError, listing
-from ..interfaces import Progress
-from ..methods.resampling import quiet
+from ..interfaces import Progress, quiet
 from ..results import storage
 from . import rollout
 from .agent import Agent

@@ -12,9 +12,8 @@ import polars as pl
 from ..data.files import FilePath
 from ..data.tables import Reader
 from ..errors import FitError, InputError, require_memory
-from ..interfaces import Progress
+from ..interfaces import Progress, quiet
 from ..kernels.jit import Array
-from ..methods.resampling import quiet
 from ..results import storage
 from ..results.record import Score, count, plain
 from ..results.summary import Shown, Summary, cell
