@@ -21,6 +21,9 @@ T = TypeVar("T")
 
 # Fused multiply-adds are the only liberty taken: the kernels rely on infinities.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+# Without Numba's runtime a function cannot allocate, but neither does it count references to each array that it is
+# passed. Those counts are atomic, and in a search they cost more than the work.
+_INNER: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def kernel(function: F) -> F:
@@ -32,13 +35,13 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    """Compile a function that only kernels call. It may not make or return an array."""
+    return numba.njit(**_INNER)(function)
 
 
 def inline(function: F) -> F:
     """Compile a helper into each of its callers, so that constant arguments fold away."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_INNER)(function)
 
 
 _thread = threading.local()

@@ -79,9 +79,10 @@ class Paths:
             self.rewards, self._finite = rewards, {}
 
     def _weights(self, algebra: Algebra) -> Array:
-        if algebra == BEST and self.rewards.max() >= 0 and self.rewards.any():
-            # A cycle that breaks even, as at a margin method's optimum, must not gain by rounding.
-            return self.rewards - 1e-7 * np.abs(self.rewards).max()
+        if algebra == BEST and self.rewards.max() >= 0:
+            # A cycle that breaks even, as at a margin method's optimum, must not gain by rounding. And under
+            # no reward at all, a search needs something to lead it.
+            return self.rewards - (1e-7 * np.abs(self.rewards).max() or 2.0**-40)
         return np.exp(self.rewards) if algebra == SUM else self.rewards
 
     def _ready(self, algebra: Algebra) -> bool:
@@ -217,8 +218,8 @@ class Paths:
         """
         if not self._ready(BEST):
             return None
-        count, nothing = len(pairs.of), np.zeros(0, np.int64)
-        tolls = tolls or (np.zeros(len(self.rewards), np.int64), np.zeros(count + 1, np.int64), nothing, np.zeros(0))
+        count, zeros = len(pairs.of), partial(np.zeros, dtype=np.int64)
+        tolls = tolls or (zeros(len(self.rewards)), zeros(count + 1), zeros(0), np.zeros(0), zeros(count))
         return _in_order(self._walk(BEST, pairs, np.arange(count), partial(walks.best, tolls)))
 
     def sample(self, pairs: Pairs, seed: int | None) -> tuple[Array, Array] | None:

@@ -16,7 +16,7 @@ from .fronts import SUM, ascend, descend, zero_of
 from .jit import Array, helper, inline, kernel
 
 
-@helper
+@kernel
 def _notebook(guide: Any) -> Any:
     """The sums so far, the end that each front's are for, and two scratch arrays."""
     _, tree, _, position, _ = guide
@@ -84,17 +84,18 @@ def sample(graph: Any, guide: Any, origins: Array, ends: Array, rng: Any) -> tup
 def best(tolls: Any, graph: Any, guide: Any, origins: Array, ends: Array, trips: Array) -> tuple[Array, Array]:
     """The best route for each pair, sorted by end, by A*. Its guide is exact but for the tolls.
 
-    `tolls` is (link, starts, links, amounts): pair i pays amounts[j] on an arc whose link is
-    links[j], for j from starts[trips[i]] to starts[trips[i] + 1].
+    `tolls` is (link, starts, links, amounts, last): trip t pays amounts[j] on an arc whose link is links[j],
+    for j from starts[t] to starts[t + 1]. It must end on the link last[t], unless that is −1. The guide
+    allows for that toll, or the search would try every way round it.
     """
     indptr, head, weights = graph
-    link, starts, links, amounts = tolls
+    link, starts, links, amounts, last = tolls
     notes, arcs, lengths = _notebook(guide), [0 for _ in range(0)], np.zeros(len(ends), np.int64)
     size = len(indptr) - 1
     gained, seen, toll = np.empty(size), np.full(size, -1), np.zeros(link.max() + 2)
     via, came_from = np.empty(size, np.int64), np.empty(size, np.int64)
     for i, end in enumerate(ends):
-        origin, own = origins[i], range(starts[trips[i]], starts[trips[i] + 1])
+        origin, final, own = origins[i], last[trips[i]], range(starts[trips[i]], starts[trips[i] + 1])
         for j in own:
             toll[links[j]] += amounts[j]
         _to_go(guide, notes, end, end, np.bool_(True))
@@ -109,7 +110,8 @@ def best(tolls: Any, graph: Any, guide: Any, origins: Array, ends: Array, trips:
             for arc in range(indptr[vertex], indptr[vertex + 1]):
                 there, value = head[arc], gained[vertex] + weights[arc] - toll[link[arc]]
                 if seen[there] < 2 * i or (seen[there] == 2 * i and value > gained[there]):
-                    promise = value + _to_go(guide, notes, there, end, np.bool_(False))
+                    owed = 0.0 if link[arc] == final or link[arc] < 0 else toll[final]
+                    promise = value - owed + _to_go(guide, notes, there, end, np.bool_(False))
                     if promise > -np.inf:
                         gained[there], seen[there], via[there], came_from[there] = value, 2 * i, arc, vertex
                         heapq.heappush(queue, (-promise, there))

@@ -53,7 +53,8 @@ class RouteContest:
             (trip, links), lengths = np.divmod(self.keys, size), lengths[first]
             whole = np.bincount(trip, lengths, len(self.shares))
             self.base = self.shares @ (whole > 0)
-            self.tolls = (link, pointers(trip, len(whole)), links, lengths / np.where(whole > 0, whole, 1)[trip])
+            last = trips.starts().last.astype(np.int64) if trips.unit == "link" else np.full(len(whole), -1)
+            self.tolls = (link, pointers(trip, len(whole)), links, lengths / np.where(whole > 0, whole, 1)[trip], last)
 
     def respond(self, reward: Array, tolerance: float = 0.0) -> Response:
         routing, moves = self.routing, len(reward)
@@ -71,7 +72,7 @@ class RouteContest:
         visits = routing.by_move(np.bincount(arcs, self.shares[trip], len(routing.tail)), moves)
         divergence = 0.0
         if self.tolls is not None and len(self.keys):
-            link, _, _, amounts = self.tolls
+            link, _, _, amounts, _ = self.tolls
             wanted = np.where(link[arcs] < 0, -1, trip * len(self.trips.world.links) + link[arcs])
             places = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
             divergence = self.base - self.shares[trip] @ (amounts[places] * (self.keys[places] == wanted))
