@@ -20,6 +20,7 @@ FITS = [
     *({"method": name} for name in ("apprenticeship", "max-margin", "divergence-margin", "lagrangian")),
     {"bootstrap": 200}, {"folds": 5},
 ]  # fmt: skip
+GROWN = [own for own in FITS if own and "history" not in own]
 
 
 def _write(name, table):
@@ -132,6 +133,36 @@ def network():
     _table([_city(12, 500), _city(60, 5000)], FITS, changed)
 
 
+def _growth(sizes, fits):
+    """Each row: seconds and peak GB of a whole process at each size, then how many times each grew."""
+    rows, path, out = {}, CACHE / "all.ulterior", CACHE / "all-out"
+    for own, count, change in sizes:
+        jobs = {json.dumps(options): ["fit", *_flags(own | options)] for options in fits} | {
+            "fit and save": ["fit", *_flags(own), "--out", path],
+            "score": ["score", path, own["demos"]],
+            "simulate": ["simulate", path, "--episodes", count, "--out", f"{out}.csv"],
+            "what-if": ["what-if", path, *change],
+            "compare": ["compare", path, path],
+            "report": ["report", path, "--out", f"{out}.html"],
+        }
+        rows.setdefault("rows of demonstrations", []).append((len(pl.read_csv(own["demos"])), np.nan))
+        for name, arguments in jobs.items():
+            rows.setdefault(name, []).append(command(*arguments))
+    for name, (usual, tenfold) in rows.items():
+        report(name, *usual, *tenfold, *np.divide(tenfold, usual))
+
+
+def tabular_growth():
+    """14,400 states with 150,000 decisions, against ten times both."""
+    grids = [(_grid(side, count), count) for side, count in ((120, 5000), (380, 50_000))]
+    _growth([(own, count, ["--features", own["features"]]) for own, count in grids], GROWN)
+
+
+def network_growth():
+    """12,000 links with 5,000 trips, against ten times the links and, since trips get longer, the rows."""
+    _growth([(_city(side, count), count, ["--close", 5]) for side, count in ((60, 5000), (190, 16_000))], GROWN)
+
+
 def readers():
     """Seconds to read a network of 1,300 links, and of 130,000."""
     rows = {}
@@ -204,4 +235,4 @@ def simulator():
 
 
 if __name__ == "__main__":
-    run([tabular, network, readers, simulator])
+    run([tabular, network, tabular_growth, network_growth, readers, simulator])

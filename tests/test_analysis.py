@@ -219,3 +219,15 @@ def test_a_what_if_keeps_an_estimated_discount_and_reports_a_changed_one(grid):
         fit(demos, world, discount="estimate", kinds=2)
     with pytest.raises(InputError, match="at least five"):
         fit(demos.filter(pl.col("episode") < 4), world, bootstrap=20)
+
+
+def test_a_what_if_and_a_score_read_tables_under_the_models_column_names(grid):
+    (world, _, demos), names = grid, {"state": "cell", "action": "choice"}
+    changed = world.feature_table().with_columns(pl.col("f0") * 2)
+    model = fit(demos.drop("next_state").rename(names), world, columns=names)
+    answer = what_if(model, features=changed.rename(names))
+    assert answer.table.equals(what_if(model, world.with_features(changed)).table) and answer.value_change.low > 0
+    with pytest.raises(InputError, match="--features has no effect"):
+        what_if(model, world, features=changed)
+    with pytest.raises(InputError, match="no table has the column 'frequency'"):
+        model.score(demos, columns={"weight": "frequency"})

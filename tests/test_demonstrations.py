@@ -108,7 +108,7 @@ def test_a_list_of_places_is_enough():
     policy = {(state, action): p for state, action, p in result.policy().rows()}
     assert policy["pond", "field"] == pytest.approx(2 / 3, abs=0.01) and policy["tree", "tree"] == 1
     assert result.score(result.simulate(5, seed=0)).decisions == 20
-    with pytest.raises(InputError, match="from 'nest' to 'tree' was never seen"):
+    with pytest.raises(InputError, match="neither this move nor any other"):
         result.score([["nest", "tree"]])
     assert fit([["a", "b", "a", "goal"], ["a", "goal"], ["b", "goal"]], penalty=1).world.dynamics.terminal.sum() == 1
 
@@ -213,3 +213,21 @@ def test_dates_order_the_rows_and_a_missing_month_is_noted(form):
 def test_a_stray_action_is_not_estimated_as_a_new_one(stray):
     with pytest.raises(InputError, match="step 1: action"):
         fit([([0, 1, 0, 1, 0], ["keep", stray, "keep", "replace"])], discount=0.5)
+
+
+@pytest.mark.parametrize("history", [0, 1])
+def test_held_out_walks_are_scored_between_the_moves_never_seen(history):
+    result = fit([list("abcbab"), list("acbcad")] * 5, discount=0.9, penalty=1, history=history)
+    score = result.score([list("abdd"), list("xabcyycbaz"), list("acb")])
+    stretches = result.score([list(walk) for walk in ("ab", "dd", "abc", "cba", "acb")])
+    assert score.log_likelihood == pytest.approx(stretches.log_likelihood) and score.decisions == 8
+    assert "step 1: this move was never seen in fitting, nor were 5 more" in score.warnings[0]
+    assert score.by_episode["episode"].to_list() == [0, 0, 1, 1, 2] and not stretches.warnings
+
+
+def test_faults_in_a_features_table_name_their_cause(grid):
+    world, table = grid[0], grid[0].feature_table()
+    with pytest.raises(InputError, match="If the rows differ by action, give --column action="):
+        world.with_features(table.rename({"action": "choice"}))
+    with pytest.raises(InputError, match="row 3: there is no action 'nroth'"):
+        world.with_features(table.with_columns(table["action"].clone().scatter(2, "nroth")))

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import cvxpy
 import numpy as np
@@ -6,6 +7,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from reference import chain, random_world, values
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 
 import ulterior
 from ulterior import FitError, Routes, fit, plan
@@ -248,3 +251,34 @@ def test_the_weights_favour_what_the_expert_nearly_always_does(method, usual):
     world = ulterior.World.from_arrays(np.ones((1, 2, 1)), np.array([[[0.0], [1.0]]]), discount=0.9)
     result = fit([([0], [usual])] * 99 + [([0], [1 - usual])], world, method=method)
     assert np.sign(result.weights["f0"]) == 2 * usual - 1
+
+
+@pytest.mark.parametrize("history", [0, 1])
+def test_the_search_between_links_equals_dijkstra_with_each_trips_tolls(town, history):
+    network, truth = replace(town[0], history=history), {name: weight / 50 for name, weight in town[1].items()}
+    trips, reward = (
+        demonstrations(town[2].filter(pl.col("trip") < 30), network, Reader()),
+        Routes(network, truth).reward,
+    )
+    routing, best = network.routing("link"), []
+    for trip, (origin, end) in enumerate(zip(*trips.starts()[:2], strict=True)):
+        toll = np.zeros(len(network.links) + 1)
+        toll[driven] = network.lengths[driven := trips.places[trips.bounds[trip] + 1 : trips.bounds[trip + 1]]]
+        costs = toll[routing.link] / toll.sum() - routing.rewards(reward) + 1e-15
+        graph = csr_array((costs, (routing.tail, routing.head)), (routing.size,) * 2)
+        best.append(1 - dijkstra(graph, indices=routing.source[origin])[routing.sink[end]])
+    contest = trips.contest("disagreement")
+
+    def worth(response):
+        return (response.visits @ reward + response.divergence).item()
+
+    # Routes remembered from other rewards may stand in only where they are enough.
+    others = [worth(contest.respond(reward * factor)) for factor in (0.05, 20)]
+    assert max(others) <= worth(contest.respond(reward, enough=min(others))) < np.mean(best) - 1e-3
+    assert worth(contest.respond(reward, enough=np.mean(best) - 1e-3)) == pytest.approx(np.mean(best), abs=1e-7)
+
+
+def test_weights_of_zero_are_explained():
+    world = ulterior.World.from_arrays(np.ones((1, 2, 1)), np.array([[[0.0], [1.0]]]), horizon=1)
+    result = fit([([0], [0]), ([0], [1])], world, method="divergence-margin")
+    assert result.weights["f0"] == pytest.approx(0, abs=1e-7) and "explain nothing" in result.warnings[0]

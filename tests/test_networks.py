@@ -317,3 +317,28 @@ def test_maps_are_written(town, tmp_path):
     first = json.loads((tmp_path / "flows.geojson").read_text())["features"][0]
     assert first["properties"] == flows.row(0, named=True)
     assert first["geometry"]["coordinates"] == network.coordinates[network.ends[:, 0]].tolist()
+
+
+def test_tntp_demand_is_the_same_as_its_table(town, tmp_path):
+    routes, path = Routes(*town[:2], by="node"), tmp_path / "trips.tntp"
+    text = (
+        "<TOTAL OD FLOW> 17.5\n<END OF METADATA>\n\nOrigin \t1 \n  1 :  0.0;  9 :  10.0; \n 12 : 2.5;\n\nOrigin 4\n1:5;"
+    )
+    path.write_text(text, newline="\r\n")
+    table = {"origin": [1, 1, 4], "destination": [9, 12, 1], "demand": [10, 2.5, 5]}
+    assert routes.flows(path).equals(routes.flows(table))
+    for broken, message in ((text[:-5], "totals 17.5, but it totals 12.5"), (text.replace("2.5", "2x"), "line 6")):
+        path.write_text(broken)
+        with pytest.raises(InputError, match=message):
+            routes.flows(path)
+
+
+def test_a_graphs_edges_stand_for_its_links():
+    graph = networkx.MultiDiGraph([(0, 1, {"cost": 0}), (1, 2, {"cost": 1}), (1, 2, {"cost": 2}), (2, 3, {"cost": 0})])
+    network, trips = Network.from_graph(graph), [[(0, 1, 0), (1, 2, key), (2, 3, 0)] for key in (0, 0, 0, 1)]
+    table = pl.DataFrame(
+        [(i, *edge) for i, trip in enumerate(trips) for edge in trip], ["trip", "u", "v", "key"], orient="row"
+    )
+    for demos in (trips, table):
+        assert fit(demos, network, use="cost").weights["cost"] == pytest.approx(-np.log(3))
+    assert Routes(network.closing([(1, 2, 0)]), {"cost": -1}, by="link").probability(trips[3]) == pytest.approx(1)

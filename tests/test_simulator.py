@@ -150,6 +150,8 @@ def test_vector_environments_never_step_across_a_reset(mode):
         (1, 2, False, False),
         (2, 3, False, True),
     }
+    cut = rollout.episodes(env, rollout.random_policy(Spaces.of(env), np.random.default_rng(0)), 5, 0, 2)
+    assert [episode.observations.ravel().tolist() for episode in cut] == [[0, 1, 2]] * 5
 
 
 def test_every_format_gives_the_same_episodes(tmp_path, monkeypatch):
@@ -256,6 +258,8 @@ def test_an_interrupted_run_resumes_exactly(balancing, balancer, tmp_path):
         fit(balancing, **job, progress=interrupt)
     with pytest.raises(InputError, match="not a checkpoint of this same fit"):
         fit(balancing, **job, seed=1)
+    with pytest.raises(InputError, match="not a checkpoint of this same fit"):
+        fit([(seen, 1 - actions, ended) for seen, actions, ended in balancing], **job)
     resumed = fit(balancing, **job)
     assert "resumed" in resumed.warnings[0] and resumed.rounds.equals(balancer.rounds)
 
@@ -275,3 +279,14 @@ def test_the_command_line(run, balancer, tmp_path):
     )
     assert ulterior.load("fresh").env_id == "CartPole-v0"
     assert run("fit", "demos.csv", "--env", "CartPole-v1", "--discount", 0.9)[0] == 2
+
+
+def test_nothing_in_the_demonstrations_is_misread_in_silence():
+    env, seen, actions = gym.make("Pendulum-v1"), np.zeros((4, 3)), np.array([[0.0], [2.0], [5.0]])
+    with pytest.raises(InputError, match="Leave rewards out"):
+        read_episodes([(seen, actions, np.ones(3))], env, Reader())
+    with pytest.raises(InputError, match="no table has the column 'done'"):
+        read_episodes([(seen, actions)], env, Reader({"terminated": "done"}))
+    episodes, notes = read_episodes([(seen, actions, [0, 0, 1]), (seen[:1], actions[:0], False)], env, Reader())
+    assert [episode.ended for episode in episodes] == [True]
+    assert "1 actions lie outside" in notes[0] and "1 episodes hold no step" in notes[1]

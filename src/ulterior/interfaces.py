@@ -97,8 +97,11 @@ class Contest(Protocol):
 
     expert: Array  # discounted visits to each move, for one episode on average
 
-    def respond(self, reward: Array, tolerance: float = 0.0) -> Response:
-        """The policy with the most reward plus divergence from the expert, well within a relative `tolerance`."""
+    def respond(self, reward: Array, tolerance: float = 0.0, enough: float = np.inf) -> Response:
+        """The policy with the most reward plus divergence from the expert, well within a relative `tolerance`.
+
+        Any policy that has `enough` will do as well, if one is at hand.
+        """
 
     def rivals(self, table: Table) -> tuple[list[str], Array]:
         """The names and the visits of the user's own policies."""

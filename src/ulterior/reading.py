@@ -10,6 +10,7 @@ from .network.network import Network
 from .network.trips import Trips, read_trips
 from .tabular import planning
 from .tabular.demos import Demos, index
+from .tabular.estimation import seen_stretches
 from .tabular.history import lift
 from .tabular.log import read_log
 from .tabular.world import World
@@ -19,17 +20,21 @@ AnyWorld = World | Network
 
 def demos_table(source: Any, reader: Reader, trips: bool) -> Table:
     if trips:
-        return reader(from_lists(source, "trip", ("link",)), "trips")
+        return reader(from_lists(source, "trip", ("link",), ("u", "v", "key")), "trips")
     return reader(from_lists(source, "episode", ("state", "action")), "demos")
 
 
-def demonstrations(source: Any, world: AnyWorld, reader: Reader) -> Demos | Trips:
+def demonstrations(source: Any, world: AnyWorld, reader: Reader, held_out: bool = False) -> Demos | Trips:
+    """Episodes that are `held_out` may make moves that a world of logged moves has never seen."""
     if isinstance(source, Demos | Trips) and source.world is world:
         return source
     table = demos_table(source, reader, isinstance(world, Network))
     if isinstance(world, Network):
         return read_trips(table, world)
-    return lift(index(read_log(table, world.coding), world.base), world)
+    log = read_log(table, world.coding)
+    if held_out and world.estimated == "moves" and world.horizon is None and log.action is None:
+        log = seen_stretches(log, world.base)
+    return lift(index(log, world.base), world)
 
 
 def as_reward(world: AnyWorld, reward: Any) -> Array:

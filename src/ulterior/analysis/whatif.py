@@ -8,9 +8,11 @@ import numpy as np
 import polars as pl
 
 from ..data.labels import find
+from ..data.tables import Names, Reader
 from ..errors import FitError, InputError, listing
 from ..fitting.options import refuse
 from ..kernels.jit import Array
+from ..network.formats import read_demand
 from ..network.network import Network
 from ..reading import AnyWorld
 from ..results.fit import Fit
@@ -20,6 +22,7 @@ from ..results.summary import Shown, Summary, cell
 from ..results.transfer import same_moves
 from ..results.uncertainty import Interval
 from ..tabular.planning import as_start
+from .changes import changed
 
 # For a reward: the value of an episode or trip, the visits or flows, and a tabular world's policy.
 Forecast = Callable[[Array], tuple[float, Array, Array | None]]
@@ -63,6 +66,7 @@ class WhatIf(Shown):
     value_change: Interval  # an episode or trip, in the reward's units
     level: float
     warnings: tuple[str, ...]
+    world: AnyWorld  # the changed one
 
     def summary(self) -> Summary:
         largest = self.table.sort(pl.col("change").abs(), descending=True).head(10)
@@ -85,18 +89,39 @@ class WhatIf(Shown):
 
 
 def what_if(
-    model: Any, world: AnyWorld, *, start: Any = None, demand: Any = None, by: str | None = None, level: float = 0.95
+    model: Any,
+    world: AnyWorld | None = None,
+    *,
+    start: Any = None,
+    demand: Any = None,
+    by: str | None = None,
+    level: float = 0.95,
+    columns: Names | None = None,
+    **changes: Any,
 ) -> WhatIf:
     """Plan for the model's reward in its own world and in a changed one.
+
+    That is given whole, or by the tables that change, read under the model's own column names: `features`
+    and `transitions`; or on a network `change`, the links to `close`, or new `links`, `turns` and `nodes`.
 
     Episodes start as the demonstrations did, or from `start`; trips are the fitted ones, or a `demand`
     table between places `by` "link" or "node". Intervals carry the weights' uncertainty, to first order.
     """
     if not isinstance(model, Fit | Mixture):
-        raise InputError("A what-if needs a model of a tabular world or a network.")
+        raise InputError(
+            "A what-if needs a model of a tabular world or a network. For a simulator's model, train an agent in "
+            "the changed environment with `ulterior train`."
+        )
     kinds, shares = (model.kinds, model.shares) if isinstance(model, Mixture) else ((model,), (1.0,))
     network = isinstance(model.world, Network)
     refuse({"start": start} if network else {"demand": demand, "by": by}, "in this kind of world")
+    reader = Reader(columns, kinds[0].columns)
+    if world is None:
+        world = changed(model.world, changes, reader)
+    else:
+        refuse(changes, "when the changed world is given whole")
+    demand = None if demand is None else read_demand(demand, reader)
+    reader.check_used()
     sides = [kinds, [kind.on(world) for kind in kinds]]
     old, new = sides[0][0].world, sides[1][0].world
     if isinstance(old, Network) and isinstance(new, Network):
@@ -153,23 +178,18 @@ def what_if(
             notes.append(f"The {name} changes too, from {before} to {after}.")
     if isinstance(model, Fit) and model.estimate.discount is not None:
         notes.append("The discount is held at its estimate in both worlds.")
-    columns = {
+    outcomes = {
         "before": outcome[0],
         "after": outcome[1],
         "change": change,
         "low": change - margin,
         "high": change + margin,
     }
-    value, rows, totals, policy = (
-        pl.DataFrame(columns)[0],
-        *(
-            pl.DataFrame(columns).fill_nan(None)[a:b]
-            for a, b in ((1, 1 + len(table)), (1 + len(table), -len(table)), (-len(table), None))
-        ),
-    )
+    frame, size = pl.DataFrame(outcomes), len(table)
+    rows, totals, policy = (frame.fill_nan(None)[a:b] for a, b in ((1, 1 + size), (1 + size, -size), (-size, None)))
     table = table.hstack(rows)
     if not network:
         table = table.with_columns(probability_before=policy["before"], probability_after=policy["after"])
     by_action = None if actions is None else pl.DataFrame({"action": actions.tolist()}).hstack(totals)
-    before, after, *interval = value.row(0)
-    return WhatIf(table, by_action, before, after, Interval(*interval), level, tuple(notes))
+    before, after, *interval = frame.row(0)
+    return WhatIf(table, by_action, before, after, Interval(*interval), level, tuple(notes), new)

@@ -10,7 +10,7 @@ from .common import AsJson, By, Columns, Model, Seed, assignments, check_output,
 
 Out = Annotated[Path | None, option("A table (.csv, .parquet, .md, .tex) or a map (.png, .svg, .pdf, .geojson).")]
 Kind = Annotated[int | None, option("Which kind of demonstrator, in a mixture.", min=1)]
-Demand = Annotated[Path | None, option("origin, destination, demand. Default: the fitted trips.")]
+Demand = Annotated[Path | None, option("origin, destination, demand; or TNTP. Default: the fitted trips.")]
 Places = Annotated[str, typer.Argument(help="Links or nodes in travel order, joined by commas.", show_default=False)]
 
 
@@ -40,31 +40,6 @@ def simulate(
     emit(table, out, network=getattr(fit, "world", None))
 
 
-def _changed_world(old: Any, tables: dict[str, Any], change: Path | None, close: str | None, reader: Any) -> Any:
-    from ..fitting.options import refuse
-    from ..network.network import Network
-    from ..tabular.world import World
-
-    transitions, features, *parts = tables.values()
-    if isinstance(old, Network):
-        refuse({"transitions": transitions, "features": features}, "on a network")
-        if parts[0] is None:
-            refuse(dict(zip(("turns", "nodes"), parts[1:], strict=True)), "without --links")
-        elif (parts[1] is None and old.listed_turns is not None) or (parts[2] is None and old.coordinates is not None):
-            raise InputError(
-                "--links is a whole new network, so it needs the model's --turns and --nodes again. "
-                "To change some links, use --change."
-            )
-        new: Any = old if parts[0] is None else Network.from_tables(*parts, columns=reader)
-        new = new if change is None else new.with_features(reader(change, "changed links"))
-        return new if close is None else new.closing(close.split(","))
-    refuse({**dict(list(tables.items())[2:]), "change": change, "close": close}, "in a tabular world")
-    new = old.base if transitions is None else World.from_tables(transitions, columns=reader, bins=old.coding)
-    if features is not None:
-        return new.with_features(reader(features, "features"))
-    return new.with_features(old.base.feature_table()) if old.sources else new
-
-
 def what_if(
     model: Model,
     transitions: Annotated[Path | None, option("Other dynamics.")] = None,
@@ -83,22 +58,15 @@ def what_if(
 ) -> None:
     """Apply a model's reward to a changed world, and show what changes, with intervals."""
     tables = {"transitions": transitions, "features": features, "links": links, "turns": turns, "nodes": nodes}
-    if not any([*tables.values(), change, close]):
-        raise InputError("Say what changes: --features or --transitions; on a network, --close, --change or --links.")
     check_output(out, model, change, demand, *tables.values())
     with working():
         from ..analysis import whatif
-        from ..data.tables import Reader
 
-        if not hasattr(fit := loaded(model), "world"):
-            raise InputError(
-                f"{model} is a simulator's model. Train an agent in the changed environment with `ulterior train`."
-            )
-        reader = Reader({**getattr(fit, "kinds", [fit])[0].columns, **(assignments(column, "--column", str) or {})})
-        world = _changed_world(fit.world, tables, change, close, reader)
-        result = whatif.what_if(fit, world, start=start, demand=demand and reader(demand, "demand"), by=by)
+        changes: dict[str, Any] = {**tables, "change": change, "close": close and close.split(",")}
+        columns = assignments(column, "--column", str)
+        result = whatif.what_if(fit := loaded(model), start=start, demand=demand, by=by, columns=columns, **changes)
     if out is not None:
-        emit(result.table, out, network=world if links else fit.world, column="change")
+        emit(result.table, out, network=result.world if links else fit.world, column="change")
     show(result, as_json)
 
 
@@ -146,8 +114,11 @@ def flows(
     check_output(out, model, demand)
     with working():
         from ..data.tables import Reader
+        from ..network.formats import read_demand
 
-        fit, table = loaded(model), demand and Reader(assignments(column, "--column", str))(demand, "demand")
+        fit, reader = loaded(model), Reader(assignments(column, "--column", str))
+        table = demand and read_demand(demand, reader)
+        reader.check_used()
         if not hasattr(fit, "world"):
             raise InputError(f"{model} is not a network's model.")
         result = fit.flows(table, by) if hasattr(fit, "kinds") else fit.routes(by).flows(table)

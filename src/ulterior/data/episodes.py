@@ -104,11 +104,12 @@ def group(table: Table, unit: str) -> Episodes:
     return (rest := group(table.take(np.flatnonzero(weights)), unit))._replace(notes=(*rest.notes, left))
 
 
-def from_lists(episodes: Any, unit: str, columns: tuple[str, ...]) -> Any:
+def from_lists(episodes: Any, unit: str, columns: tuple[str, ...], tupled: tuple[str, ...] = ()) -> Any:
     """Turn a list of episodes into a frame; anything else is returned as it is.
 
     An episode is a dict of columns, a sequence of states, a pair (states, actions), or a list of
-    (state, action) tuples. There may be one more state than actions.
+    (state, action) tuples. There may be one more state than actions. Tuples of several parts stand
+    for the columns `tupled`, if those are given.
     """
     if not isinstance(episodes, list | tuple):
         return episodes
@@ -120,13 +121,15 @@ def from_lists(episodes: Any, unit: str, columns: tuple[str, ...]) -> Any:
                 "Put a single one in a list of its own."
             )
         if not isinstance(episode, Mapping):
+            names = columns
             if np.isscalar(episode[0]):
                 episode = [episode]
             elif isinstance(episode, np.ndarray) or (isinstance(episode, list) and isinstance(episode[0], tuple)):
                 episode = list(zip_longest(*episode))
-            if len(episode) > len(columns):
-                raise InputError(f"{unit.capitalize()} {number} has {len(episode)} parts; expected {columns}.")
-            episode = dict(zip(columns, episode, strict=False))
+                names = tupled if tupled and len(episode) > 1 else columns
+            if len(episode) > len(names):
+                raise InputError(f"{unit.capitalize()} {number} has {len(episode)} parts; expected {names}.")
+            episode = dict(zip(names, episode, strict=False))
         if any(np.ndim(values) > 1 for values in episode.values()):
             raise InputError(
                 f"{unit.capitalize()} {number} has several numbers a step. Put them in a table and bin "

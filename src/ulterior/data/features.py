@@ -151,7 +151,7 @@ def _missing(world: Featured, source: Source, column: str, move: int) -> InputEr
     row = move if source.rows is None else source.rows[move]
     if row == ABSENT:
         return InputError(f"{source.table.name} has no row for {world.describe(move)}.")
-    return source.table.error(row, f"{column!r} is missing for {world.describe(move)}.")
+    return source.table.error(row, f"{column!r} is missing for {world.describe(move)}. Fill it in, or do not --use it.")
 
 
 def _levels(world: Featured, source: Source, column: str, known: Sequence[str] | None) -> tuple[tuple[str, ...], Array]:

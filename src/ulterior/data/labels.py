@@ -137,6 +137,7 @@ def union(*sets: pl.Series) -> pl.Series:
 def locate(values: Any, labels: pl.Series, kind: str) -> Array:
     """The codes of labels that a caller passed, one or many; an unknown one is an error."""
     values = [values] if np.isscalar(values) else list(values)
+    values = ["-".join(map(str, value)) if isinstance(value, tuple) else value for value in values]  # a graph's edges
     codes = encode(pl.Series([str(value) for value in values], dtype=pl.String)).among(labels)
     if (codes < 0).any():
         raise InputError(

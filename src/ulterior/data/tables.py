@@ -1,6 +1,7 @@
 """Reading a table, and checking its columns with errors that say where."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +16,18 @@ from ..kernels.jit import Array
 from .labels import Ids, encode
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
+ROLES = (
+    "episode", "step", "state", "action", "next_state", "terminated", "weight", "probability", "policy", "trip", "link",
+    "node", "from_node", "to_node", "from_link", "to_link", "directed", "x", "y", "length", "origin", "destination",
+    "demand", "obs",
+)  # fmt: skip
 _TRUTH = {"true": "1", "false": "0"}
 _FLAGS = {"yes": "1", "no": "0", "y": "1", "n": "0", "t": "1", "f": "0"}
+_REMEDIES = {
+    ",": " Write a decimal point, and no thousands separator.",
+    "|": " Keep one of the merged values, or take the column as a category with --categories.",
+}
+Names = Mapping[str, str | Sequence[str]]
 
 
 def key(name: str) -> str:
@@ -107,7 +118,7 @@ class Table:
             values = text.cast(pl.Float64, strict=False)
             if (bad := values.is_null() & text.is_not_null()).any():
                 row = bad.arg_max() or 0
-                hint = " Write a decimal point, and no thousands separator." if "," in given[row] else ""
+                hint = next((remedy for mark, remedy in _REMEDIES.items() if mark in given[row]), "")
                 raise self.error(row, f"{column!r} is {given[row]!r}, which is not a number.{hint}")
         numbers = values.to_numpy()
         if (bad := np.isinf(numbers) if optional else ~np.isfinite(numbers)).any():
@@ -133,13 +144,13 @@ class Table:
             )
         return numbers != 0 if default else numbers == 1
 
-    def distinct(self, codes: Array, what: str) -> None:
+    def distinct(self, codes: Array, what: str, remedy: str = "") -> None:
         """Refuse two rows with the same key; negative codes do not count."""
         if (np.diff(codes) > 0).all():
             return
         order = np.argsort(codes, kind="stable")
         if (same := (np.diff(codes[order]) == 0) & (codes[order[1:]] >= 0)).any():
-            raise self.error(order[1:][same].min(), f"this {what} is listed a second time.")
+            raise self.error(order[1:][same].min(), f"this {what} is listed a second time.{remedy}")
 
 
 def _read_file(path: Path) -> Table:
@@ -221,14 +232,21 @@ def _tidy(table: Table) -> Table:
 
 
 class Reader:
-    """Reads the tables of one job, under the user's own column names: {"episode": "bus_id"}."""
+    """Reads the tables of one job, under the user's own column names: {"episode": "bus_id"}.
 
-    def __init__(self, columns: Mapping[str, str | Sequence[str]] | None = None) -> None:
-        self.columns = {
-            key(role): tuple(name.strip() for name in (names.split(",") if isinstance(names, str) else names))
-            for role, names in (columns or {}).items()
-        }
-        self._found: set[str] = set()
+    Those `remembered` by a model apply too, but need not be used.
+    """
+
+    def __init__(self, columns: Names | None = None, remembered: Names | None = None) -> None:
+        known, given = (
+            {
+                key(role): tuple(name.strip() for name in (names.split(",") if isinstance(names, str) else names))
+                for role, names in (own or {}).items()
+            }
+            for own in (remembered, columns)
+        )
+        self.columns, self._found = known | given, set[str]()
+        self._new = {role: names for role, names in given.items() if names != known.get(role)}
 
     def __call__(self, source: Any, role: str) -> Table:
         """`source` is a CSV or Parquet file, a folder of Parquet parts, a data frame or a dict of columns."""
@@ -253,11 +271,12 @@ class Reader:
         displaced = {table[ours].name: f"{ours} (as read)" for ours in renames.values() if ours in table}
         return replace(table, frame=table.frame.rename(displaced | renames)) if renames else table
 
-    def check_used(self, roles: Sequence[str]) -> None:
-        for role, names in self.columns.items():
-            if role not in roles:
+    def check_used(self) -> None:
+        """Refuse a column name that had no effect."""
+        for role, names in self._new.items():
+            if role not in ROLES and not re.fullmatch(r"(obs|action)_\d+", role):
                 raise InputError(
-                    f"--column {role}=…: no table has a part called {role!r}. They are {listing(roles, 20)}."
+                    f"--column {role}=…: no table has a part called {role!r}. They are {listing(ROLES, 30)}."
                 )
             if len(names) > 1 and role != "state":
                 raise InputError(f"--column {role}=…: only a state can be made of several columns.")

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from ..data.labels import encode
-from ..data.tables import Reader, parquet_parts
+from ..data.tables import Reader, Table, parquet_parts
 from ..errors import InputError, needs_extra
 from ..interfaces import Contest, Likelihood, Objective, Starts, Tally
 from ..kernels import jit
@@ -129,6 +129,9 @@ class ShardedTrips:
         sources: list[Any]
         if isinstance(source, str | os.PathLike) and Path(source).is_dir():
             sources = [path.resolve() for path in parquet_parts(source)]
+            reader(
+                Table(str(sources[0]), pl.read_parquet(sources[0], n_rows=100, glob=False)), "trips"
+            )  # for `check_used`
         else:
             table = standard_names(demos_table(source, reader, trips=True))
             trips = table.ids("trip")

@@ -19,28 +19,6 @@ from ..tabular.log import read_log
 from ..tabular.world import World
 from .options import Options, names, refuse
 
-ROLES = (
-    "episode",
-    "step",
-    "state",
-    "action",
-    "next_state",
-    "terminated",
-    "weight",
-    "probability",
-    "policy",
-    "trip",
-    "link",
-    "node",
-    "from_node",
-    "to_node",
-    "from_link",
-    "to_link",
-    "directed",
-    "x",
-    "y",
-    "length",
-)
 ESTIMATE = "estimate"  # as a discount
 
 
@@ -143,8 +121,7 @@ def prepare(source: Any, tables: Tables, options: Options) -> Job:
     else:
         refuse(tables.network, "in a tabular world")
         job = _tabular(demos_table(source, tables.reader, trips=False), tables, options)
-    if options.client is None:
-        tables.reader.check_used(ROLES)
+    tables.reader.check_used()
     remembers = job.options.reward == "tabular" and options.per != "link"
     if options.history and not remembers and "revisit" not in map(key, job.features.selection.columns):
         raise InputError(

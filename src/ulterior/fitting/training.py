@@ -105,7 +105,13 @@ def train(job: Job, demos: Demonstrations, start: Array | None = None) -> Traine
     if not demos.weights @ demos.decisions:
         raise InputError("The demonstrations hold no decision: every episode or trip is a single place.")
     if not job.options.likelihood:
-        return Trained(_by_margin(job, demos))
+        estimate = _by_margin(job, demos)
+        if estimate.term is None and np.abs(estimate.weights * job.features.scale).max() < 1e-7:
+            estimate = estimate.noting(
+                "The best weights are 0, which explain nothing: the demonstrations are too far from optimal for "
+                "any margin. Use --method causal, which allows for noise."
+            )
+        return Trained(estimate)
     trained = _by_likelihood(job, demos, start)
     assert trained.problem is not None
     estimate, total = trained.estimate, trained.estimate.log_likelihood or 0.0

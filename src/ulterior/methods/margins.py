@@ -57,6 +57,13 @@ class _Planes:
         return weights, float(solution.obj_val_dual)
 
 
+def _hopeless(contest: Contest, rewards: Array, point: Array, price: float, upper: float) -> float:
+    """A policy with this much reward plus divergence shows that `point` is no better than the best so far."""
+    if np.isinf(upper) or np.isinf(price):
+        return np.inf
+    return float(contest.expert @ rewards + (upper + 1e-9 * abs(upper) - point @ point / 2) / price)
+
+
 def _rounds(history: Sequence[tuple[int, float | None, float]]) -> pl.DataFrame:
     return pl.DataFrame(history, {"round": pl.Int64, "lower": pl.Float64, "upper": pl.Float64}, orient="row")
 
@@ -70,7 +77,8 @@ def divergence_margin(
     upper, lower, best, rounds, converged = np.inf, 0.0, (weights, np.inf, 0 * expert), 0, False
     while rounds < most and not converged:
         rounds += 1
-        response = contest.respond(reward(weights)[0], tolerance)
+        rewards = reward(weights)[0]
+        response = contest.respond(rewards, tolerance, _hopeless(contest, rewards, weights, cost, upper))
         if response.bounded:
             learner = totals(reward, response)
             violation = max(0.0, float((learner[0] - expert) @ weights + response.divergence[0]))
@@ -133,7 +141,8 @@ def lagrangian(
         steps, age, idle = steps + 1, age + 1, idle + 1
         for _ in range(200):
             rewards, pullback = reward(point)
-            if (response := contest.respond(rewards, tolerance)).bounded:
+            response = contest.respond(rewards, tolerance, _hopeless(contest, rewards, point, price, upper))
+            if response.bounded:
                 break
             # Step straight back to where the cycle that gains the most loses a little.
             gains = response.visits @ rewards + response.divergence

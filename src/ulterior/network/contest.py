@@ -1,5 +1,6 @@
 """The margin methods on a network: the trips' own turns, and the best route for each of them."""
 
+from collections import deque
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,11 +38,9 @@ class RouteContest:
                 "--divergence kl is for tabular worlds. On a network it is the share of the route not followed."
             )
         self.trips, self.routing, self.paths = trips, trips.routing, Paths(trips.routing)
-        self.expert, self.shares, self.tolls = (
-            _visits(trips, trips.weights),
-            trips.weights / trips.weights.sum(),
-            None,
-        )
+        self.expert, self.shares = _visits(trips, trips.weights), trips.weights / trips.weights.sum()
+        self.tolls = None
+        self.recent: deque[tuple[sp.csr_array, Array]] = deque(maxlen=6)
         if divergence is not None:
             links, trip, lengths = trips.driven
             if trips.unit == "link":  # The first link is no choice.
@@ -52,13 +51,27 @@ class RouteContest:
             self.keys, first = np.unique(trip * size + links, return_index=True)
             (trip, links), lengths = np.divmod(self.keys, size), lengths[first]
             whole = np.bincount(trip, lengths, len(self.shares))
-            self.base = self.shares @ (whole > 0)
+            self.base = 1.0 * (whole > 0)
             last = trips.starts().last.astype(np.int64) if trips.unit == "link" else np.full(len(whole), -1)
             self.tolls = (link, pointers(trip, len(whole)), links, lengths / np.where(whole > 0, whole, 1)[trip], last)
 
-    def respond(self, reward: Array, tolerance: float = 0.0) -> Response:
+    def _search(self) -> tuple[sp.csr_array, Array]:
+        """Each trip's best route as a row of arcs, and its divergence."""
+        if (found := self.paths.best(self.trips.pairs, self.tolls)) is None:
+            raise FitError("The best routes could not be found: a cycle breaks even to within rounding.")
+        (arcs, bounds), count = found, len(self.shares)
+        routes = sp.csr_array((np.ones(len(arcs)), arcs, bounds), (count, len(self.routing.tail)))
+        if self.tolls is None or not len(self.keys):
+            return routes, np.zeros(count)
+        link, _, _, amounts, _ = self.tolls
+        trip = np.repeat(np.arange(count), np.diff(bounds))
+        wanted = np.where(link[arcs] < 0, -1, trip * len(self.trips.world.links) + link[arcs])
+        places = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
+        return routes, self.base - np.bincount(trip, amounts[places] * (self.keys[places] == wanted), count)
+
+    def respond(self, reward: Array, tolerance: float = 0.0, enough: float = np.inf) -> Response:
         routing, moves = self.routing, len(reward)
-        self.paths.load(routing.rewards(reward))
+        self.paths.load(rewards := routing.rewards(reward))
         count, cycle_of = self.paths.gainful_cycles()
         if count:
             arcs = np.flatnonzero(cycle_of >= 0)
@@ -66,17 +79,17 @@ class RouteContest:
             return Response(
                 sp.csr_array((steps, (cycle_of[arcs], routing.move[arcs])), (count, moves)), np.zeros(count), False
             )
-        if (found := self.paths.best(self.trips.pairs, self.tolls)) is None:
-            raise FitError("The best routes could not be found: a cycle breaks even to within rounding.")
-        arcs, trip = found[0], np.repeat(np.arange(len(self.shares)), np.diff(found[1]))
-        visits = routing.by_move(np.bincount(arcs, self.shares[trip], len(routing.tail)), moves)
-        divergence = 0.0
-        if self.tolls is not None and len(self.keys):
-            link, _, _, amounts, _ = self.tolls
-            wanted = np.where(link[arcs] < 0, -1, trip * len(self.trips.world.links) + link[arcs])
-            places = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
-            divergence = self.base - self.shares[trip] @ (amounts[places] * (self.keys[places] == wanted))
-        return Response(sp.csr_array(visits[None]), np.array([divergence]))
+        # The best of each trip's recent routes is often enough, and costs far less than a search.
+        values = np.array([routes @ rewards + divergences for routes, divergences in self.recent if enough < np.inf])
+        if len(values) and self.shares @ values.max(axis=0) > enough:
+            best = values.argmax(axis=0)
+            chosen = [(self.shares * (best == i), *answer) for i, answer in enumerate(self.recent)]
+        else:
+            self.recent.append(self._search())
+            chosen = [(self.shares, *self.recent[-1])]
+        flows = np.sum([shares @ routes for shares, routes, _ in chosen], axis=0)
+        divergence = sum(shares @ divergences for shares, _, divergences in chosen)
+        return Response(sp.csr_array(routing.by_move(flows, moves)[None]), np.array([divergence]))
 
     def rivals(self, table: Table) -> tuple[list[str], Array]:
         from .trips import read_trips

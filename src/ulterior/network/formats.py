@@ -44,12 +44,18 @@ def _suffix(source: Any) -> str:
     return Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else ""
 
 
-def _read_tntp(path: Any) -> tuple[Table, dict[str, str]]:
-    """A TNTP file's table, and its <TAGS>. The header is its last line before the numbers."""
+def _tntp_lines(path: Any) -> tuple[list[str], dict[str, str]]:
+    """A TNTP file's lines, and its <TAGS>."""
     try:
-        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+        text = Path(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+    return text.splitlines(), {tag.upper(): value.strip() for tag, value in re.findall(r"<(.+?)>(.*)", text)}
+
+
+def _read_tntp(path: Any) -> tuple[Table, dict[str, str]]:
+    """A TNTP file's table, and its <TAGS>. The header is its last line before the numbers."""
+    lines, tags = _tntp_lines(path)
     kept = [i for i, line in enumerate(lines) if line.strip(" \t;") and line.lstrip()[0] != "<"]
     data = [i for i in kept if lines[i].lstrip()[0].isdigit()]
     if not data or kept[0] == data[0]:
@@ -63,7 +69,6 @@ def _read_tntp(path: Any) -> tuple[Table, dict[str, str]]:
         raise table.error(
             wrong.arg_max(), f"the row does not have the {len(names)} distinct fields of the header {header!r}."
         )
-    tags = {tag.upper(): value.strip() for tag, value in re.findall(r"<(.+?)>(.*)", "\n".join(lines[: data[0]]))}
     return replace(table, frame=pl.DataFrame({name: fields.list.get(i) for i, name in enumerate(names)})), tags
 
 
@@ -75,6 +80,40 @@ def _tntp_links(path: Any) -> tuple[Table, int]:
         raise InputError(f"{path}: <FIRST THRU NODE> is {first_through!r}, not a node's number.")
     frame = table.frame.rename(dict(zip(table.frame.columns, ["from_node", "to_node"], strict=False)))
     return replace(table, frame=frame.with_columns(link=np.arange(1, len(table) + 1))), int(first_through)
+
+
+def read_demand(source: Any, reader: Reader) -> Table:
+    """A demand table, or TNTP's: a line `Origin 1`, then entries `destination : demand;`."""
+    if _suffix(source) != ".tntp":
+        return reader(source, "demand")
+    (lines, tags), text = _tntp_lines(source), pl.col("text")
+    origin = text.str.extract(r"(?i)^\s*origin\s+(\S+)\s*$")
+    entries = (
+        pl.DataFrame({"text": lines}, {"text": pl.String})
+        .with_row_index("line", 1)
+        .with_columns(origin=origin.forward_fill())
+        .filter(origin.is_null() & ~text.str.contains(r"^\s*[<~]"))
+        .with_columns(text.str.split(";"))
+        .explode("text", empty_as_null=False)
+        .filter(text.str.strip_chars() != "")
+    )
+    parts = entries["text"].str.splitn(":", 2).struct.rename_fields(["destination", "demand"]).struct.unnest()
+    table = reader(
+        Table(str(source), parts.hstack([entries["origin"]]), "Origin", entries["line"].to_numpy()), "demand"
+    )
+    stated = pl.Series([tags.get("TOTAL OD FLOW")], dtype=pl.String).cast(pl.Float64, strict=False)[0]
+    if abs((total := table.amounts("demand").sum()) - (stated or total)) > 0.01 * total:
+        raise InputError(f"{source} says that its demand totals {stated:,g}, but it totals {total:,g}.")
+    return table
+
+
+def edge_links(table: Table) -> Table:
+    """Trips as a graph's edges, in columns u, v and [key], with the names that its links have."""
+    if "link" in table or "node" in table or "u" not in table or "v" not in table:
+        return table
+    parts = (table.ids(name) for name in ("u", "v", "key") if name in table)
+    link = pl.concat_str([ids.labels.gather(ids.codes) for ids in parts], separator="-")
+    return replace(table, frame=table.frame.with_columns(link=link))
 
 
 def _attribute(value: Any) -> str | None:

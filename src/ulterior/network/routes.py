@@ -14,6 +14,7 @@ from ..interfaces import Starts
 from ..kernels import lattice
 from ..kernels.jit import Array
 from ..kernels.paths import Pairs, Paths
+from .formats import read_demand
 from .network import Network
 from .trips import Trips, lattices, read_trips
 
@@ -154,7 +155,7 @@ class Routes:
             if self._starts is None or self._starts.unit != self.by:
                 raise InputError("Give a demand table: origin, destination, demand.")
             return self._starts.checked()[:3]
-        table, ends = Reader()(demand, "demand"), []
+        table, ends = read_demand(demand, Reader()), []
         nodes = self.network.nodes if self._by_default and self.by == "link" else None
         if nodes is not None and all(table.ids(end).among(nodes).min() >= 0 for end in ("origin", "destination")):
             raise InputError(

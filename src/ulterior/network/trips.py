@@ -17,7 +17,7 @@ from ..kernels import lattice, tallies
 from ..kernels.jit import Array, in_parallel, pointers, ranges
 from ..kernels.paths import Pairs, Paths
 from .contest import RouteContest
-from .formats import standard_names
+from .formats import edge_links, standard_names
 from .likelihood import TripLikelihood
 from .network import Network, Routing
 
@@ -201,7 +201,7 @@ def _refuse_unmade(episodes: Episodes, trips: Trips, rows: Array) -> None:
 
 def read_trips(table: Table, network: Network, bridging: bool = False) -> Trips:
     """With `bridging`, they are modelled as having gaps even if these trips have none."""
-    table = standard_names(table)
+    table = edge_links(standard_names(table))
     episodes, unit = group(table, "trip"), "node" if "node" in table and "link" not in table else "link"
     ids = episodes.table.ids(unit)
     places = ids.among(network.places(unit))

@@ -262,7 +262,9 @@ class Fit(Shown):
 
     def read(self, demos: Any, columns: Mapping[str, Any] | None = None) -> Any:
         """Demonstrations in this model's world, under its column names and bins."""
-        return demonstrations(demos, self.world, Reader({**self.columns, **(columns or {})}))
+        read = demonstrations(demos, self.world, reader := Reader(columns, self.columns), held_out=True)
+        reader.check_used()
+        return read
 
     def log_likelihoods(self, demos: Any) -> Array:
         """By episode, for demonstrations from `read`."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from ..data.episodes import group
+from ..data.episodes import Episodes, group
 from ..data.tables import Reader, Table, key
 from ..errors import InputError, needs_extra, require_memory
 from .rollout import Episode
@@ -33,8 +33,7 @@ def _numbered(table: Table, stem: str) -> list[str]:
     return [f"{stem}_{i}" for i in range(found[-1] + 1)] if found else [stem] * (stem in table)
 
 
-def _from_table(table: Table) -> Iterator[Recorded]:
-    episodes = group(table, "episode")
+def _from_table(episodes: Episodes) -> Iterator[Recorded]:
     table, starts = episodes.table, episodes.starts
     seen = np.column_stack(
         [table.numbers(name) for name in _numbered(table, "obs") or _numbered(table, "state") or ["obs_0"]]
@@ -58,6 +57,8 @@ def _from_table(table: Table) -> Iterator[Recorded]:
 def _from_list(episodes: Any) -> Iterator[Recorded]:
     for number, episode in enumerate(episodes):
         if isinstance(episode, tuple):
+            if len(episode) > 3:
+                raise InputError(f"Episode {number} has {len(episode)} parts; expected (observations, actions, ended).")
             parts = [*episode, None, None][:3]
         elif isinstance(episode, np.ndarray | list):
             parts = [episode, None, None]
@@ -69,7 +70,13 @@ def _from_list(episodes: Any) -> Iterator[Recorded]:
                 ("terminated", "terminations", "terminal"),
             )
             parts = [next((fields[name] for name in names if name in fields), None) for names in spellings]
-        yield Recorded(number, parts[0], parts[1], None if parts[2] is None else bool(np.ravel(parts[2])[-1]))
+        flags = np.ravel(False if parts[2] is None else parts[2])
+        if not len(flags) or flags[-1] not in (0, 1) or any(flags[:-1]):
+            raise InputError(
+                f"Episode {number}: after its observations and actions comes whether it ended, as true or false, or as "
+                "a flag for each step of which only the last may be true. Leave rewards out."
+            )
+        yield Recorded(number, parts[0], parts[1], None if parts[2] is None else bool(flags[-1]))
 
 
 def _from_npz(path: Path) -> Iterator[Recorded]:
@@ -105,7 +112,8 @@ def _from_minari(folder: Path) -> Iterator[Recorded]:
             yield Recorded(episode.id, episode.observations, episode.actions, bool(episode.terminations[-1]))
 
 
-def _recorded(source: Any, reader: Reader) -> list[Recorded]:
+def _from_arrays(source: Any) -> list[Recorded] | None:
+    """None for a table."""
     if isinstance(source, list | tuple) or hasattr(source, "iterate_episodes"):
         return list(_from_list(source))
     if isinstance(source, str | os.PathLike):
@@ -131,7 +139,7 @@ def _recorded(source: Any, reader: Reader) -> list[Recorded]:
             pl.exceptions.PolarsError,
         ) as error:
             raise InputError(f"{path} cannot be read as recorded episodes: {error}") from None
-    return list(_from_table(reader(source, "demos")))
+    return None
 
 
 def _checked(recorded: Recorded, space: Any, spaces: Spaces) -> Episode:
@@ -166,7 +174,11 @@ def _checked(recorded: Recorded, space: Any, spaces: Spaces) -> Episode:
 
 def read_episodes(source: Any, env: Any, reader: Reader) -> tuple[list[Episode], tuple[str, ...]]:
     """The episodes, and notes on how they were read."""
-    recorded, spaces, limit, notes = _recorded(source, reader), Spaces.of(env), time_limit(env), []
+    spaces, limit, notes = Spaces.of(env), time_limit(env), list[str]()
+    if (recorded := _from_arrays(source)) is None:
+        recorded = list(_from_table(grouped := group(reader(source, "demos"), "episode")))
+        notes += grouped.notes
+    reader.check_used()
     episodes = [_checked(own, single(env, "observation"), spaces) for own in recorded]
     if len({episode.actions is None for episode in episodes}) > 1:
         raise InputError("Some episodes have actions and others do not. Give them for all, or for none.")
@@ -183,6 +195,10 @@ def read_episodes(source: Any, env: Any, reader: Reader) -> tuple[list[Episode],
             f"{short} episodes stop before the time limit and count as cut off. "
             "If they truly ended, mark them as terminated."
         )
-    if not (episodes := [episode for episode in episodes if episode.decisions > 0 and episode.weight > 0]):
+    if not spaces.choices and (clipped := sum(spaces.outside(own.actions) for own in recorded)):
+        notes.append(f"{clipped:,} actions lie outside the environment's bounds, and are clipped to them.")
+    if not (kept := [episode for episode in episodes if episode.decisions > 0]):
         raise InputError("The demonstrations hold no step.")
-    return episodes, tuple(notes)
+    if len(kept) < len(episodes):
+        notes.append(f"{len(episodes) - len(kept):,} episodes hold no step, and are left out.")
+    return kept, tuple(notes)

@@ -23,7 +23,7 @@ from .result import SimulatorFit
 from .reward import Inputs, LearnedReward
 from .rollout import Episode
 from .settings import ABSORBING, PRESETS, Settings
-from .spaces import Spaces, make, plain_id, time_limit
+from .spaces import Spaces, custom, make, plain_id, time_limit
 
 _TRIALS = 5  # episodes for judging one checkpoint
 _SAVE_EVERY = 10  # seconds
@@ -116,17 +116,9 @@ def fit_simulator(
 
     random = max(distance(rollout.random_policy(spaces, np.random.default_rng(seed))), 1e-12)
     floor = judge(shown, held) / random if held else 0.0
-    job = repr(
-        (
-            settings,
-            steps,
-            seed,
-            inputs,
-            linear,
-            plain_id(env, made),
-            [zlib.crc32(episode.observations.tobytes()) for episode in episodes],
-        )
-    )
+    # Whatever shapes the run, so that a checkpoint is never resumed with other data or another feature function.
+    arrays = [*(learner.expert or {}).values(), *(episode.observations for episode in held)]
+    job = repr((settings, steps, seed, linear, plain_id(env, made), [zlib.crc32(own.tobytes()) for own in arrays]))
     rounds, best, saved = [], (np.inf, 0, learner.agent(), learner.reward()), time.monotonic()
     if checkpoint is not None and Path(checkpoint).exists():
         if not isinstance(kept := storage.read(checkpoint), dict) or kept.get("job") != job:
@@ -185,7 +177,7 @@ def fit_simulator(
         pl.DataFrame(rounds, {"step": pl.Int64, "distance": pl.Float64}, orient="row"),
         (judge.scaling, judge.horizon),
         notes,
-        given=(None if isinstance(env, str) and ":" not in env else made, features),
+        given=(custom(env, made), features),
     )
 
 

@@ -23,7 +23,7 @@ from .demonstrations import read_episodes
 from .judge import Judge
 from .reward import Inputs, LearnedReward, RewardWrapper
 from .settings import Settings
-from .spaces import Scaling, Spaces, flattened, is_single, make, plain_id, single, time_limit
+from .spaces import Scaling, Spaces, custom, flattened, is_single, make, plain_id, single, time_limit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -220,7 +220,7 @@ class SimulatorFit(Shown):
             else self.reason
         )
         measures = {"learned_reward_a_step": float(rounds["learned_reward"].to_numpy().max())}
-        given = None if isinstance(env, str) and ":" not in env else made, self.given[1]
+        given = custom(env, made), self.given[1]
         return replace(
             self,
             env_id=plain_id(env, made),

@@ -98,20 +98,19 @@ def steps(env: Any, policy: Policy, seed: int, longest: float = np.inf) -> Itera
 
 
 def episodes(env: Any, policy: Policy, count: int, seed: int, longest: float) -> list[Episode]:
-    """Whole episodes. Each copy of a vector environment gives its share, so short ones are not favoured."""
-    copies = getattr(env, "num_envs", 1)
-    wanted, running, done = (np.bincount(np.arange(count) % copies, minlength=copies), [[] for _ in range(copies)], [])  # type: ignore[var-annotated]
-    for step in steps(env, policy, seed, longest):
-        (own := running[step.copy]).append(step)
-        if step.ended or step.cut_off:
-            if wanted[step.copy]:
-                observations = np.array([earlier.observation for earlier in own] + [step.following])
-                done.append(
-                    Episode(observations, np.array([s.action for s in own]), step.ended, paid=sum(s.paid for s in own))
-                )
-                wanted[step.copy] -= 1
-            running[step.copy] = []
-            if not wanted.any():
+    """Whole episodes, each from a reset. A vector environment's copies give one at a time, so none is favoured."""
+    copies, done = getattr(env, "num_envs", 1), list[Episode]()
+    while len(done) < count:
+        running: dict[int, list[Step]] = {copy: [] for copy in range(min(copies, count - len(done)))}
+        for step in steps(env, policy, seed + len(done), longest):
+            if (own := running.get(step.copy)) is not None:
+                own.append(step)
+                if step.ended or step.cut_off:
+                    _, seen, actions, _, _, _, paid = zip(*running.pop(step.copy), strict=True)
+                    done.append(
+                        Episode(np.array([*seen, step.following]), np.array(actions), step.ended, 1.0, sum(paid))
+                    )
+            if not running:
                 break
     return done
 

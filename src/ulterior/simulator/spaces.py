@@ -16,9 +16,7 @@ def make(env: Any, arguments: Mapping[str, float] | None = None) -> Any:
         raise InputError("Arguments are for an environment given by its id.")
     if isinstance(env, str):
         try:
-            given: dict[str, Any] = {
-                name: int(v) if name == "max_episode_steps" else v for name, v in (arguments or {}).items()
-            }
+            given: dict[str, Any] = {name: int(v) if v % 1 == 0 else v for name, v in (arguments or {}).items()}
             return gym.make(env, **given)
         except (gym.error.Error, ImportError, TypeError) as error:
             raise InputError(f"The environment {env!r} cannot be made: {error}") from None
@@ -39,6 +37,11 @@ def plain_id(given: Any, env: Any) -> str | None:
     same = (spec.kwargs, spec.max_episode_steps) == (known.kwargs, known.max_episode_steps)
     # An attribute changed by hand cannot be seen, which is why loading also takes an environment.
     return spec.id if same else None
+
+
+def custom(given: Any, env: Any) -> Any:
+    """The environment, for a result to hold on to, unless it was given by a plain id."""
+    return None if isinstance(given, str) and plain_id(given, env) else env
 
 
 def single(env: Any, name: str) -> Any:
@@ -86,6 +89,11 @@ class Spaces(NamedTuple):
             raise InputError(
                 "This environment's observations or actions differ from those that the model was fitted on."
             )
+
+    def outside(self, actions: Any) -> int:
+        """How many of a Box's actions are out of bounds by more than rounding."""
+        rows, room = np.reshape([] if actions is None else actions, (-1, self.low.size)), 1e-4 * (self.high - self.low)
+        return int(((rows < (self.low - room).ravel()) | (rows > (self.high + room).ravel())).any(axis=1).sum())
 
     def encode(self, actions: Any) -> Array:
         if self.choices:

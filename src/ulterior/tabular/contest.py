@@ -111,7 +111,7 @@ class TabularContest:
             divergence,
         )
 
-    def respond(self, reward: Array, tolerance: float = 0.0) -> Response:
+    def respond(self, reward: Array, tolerance: float = 0.0, enough: float = np.inf) -> Response:
         if isinstance(plan := self.planner, Stationary):
             plan.aim_at(self.start, tolerance)
         if plan.solve(reward + self.bonus):

@@ -123,11 +123,7 @@ def index(log: Log, world: World) -> Demos:
         if pair.min() < 0:
             i = int(pair.argmin())
             if log.action is None:
-                raise error(
-                    i,
-                    f"the move from {name(state[i])} to {name(following[i])} was never seen in "
-                    "fitting. Judge this model with --folds.",
-                )
+                raise error(i, f"the move from {name(state[i])} to {name(following[i])} was never seen in fitting.")
             label = log.action(i if rows is None else np.flatnonzero(rows)[i])
             why = ", which is terminal. Leave a final state's action empty" if dynamics.terminal[state[i]] else ""
             raise error(i, f"action {label} is not available in state {name(state[i])}{why}.")

@@ -99,6 +99,36 @@ def _from_moves(states: pl.Series, terminal: Array, state: Array, following: Arr
     )
 
 
+def seen_stretches(log: Log, world: World) -> Log:
+    """The episodes, cut at each move that the world of moves lacks."""
+    episodes, state, last = log.episodes, log.state.among(world.states), log.last
+    following = np.roll(state, -1)
+    following[last] = log.state._replace(codes=log.final).among(world.states)
+    unseen = world.pair(state, following) < 0
+    unseen[last] &= log.final >= 0
+    if not unseen.any():
+        return log
+    rows = np.flatnonzero(state >= 0)
+    stops = unseen.copy()
+    stops[last] = True
+    ends = rows[stops[rows]]
+    if len(ends) == len(rows) and (unseen | (following < 0))[ends].all():
+        raise episodes.error(unseen.argmax(), "neither this move nor any other in the file was seen in fitting.")
+    owner = np.searchsorted(last, ends)
+    whole = ~unseen[ends]  # whether a stretch lasts to its episode's end
+    note = episodes.error(unseen.argmax(), f"this move was never seen in fitting, nor were {unseen.sum() - 1:,} more.")
+    stretches = episodes._replace(
+        table=episodes.table.take(rows),
+        labels=episodes.labels.gather(owner),
+        starts=np.append(0, np.searchsorted(rows, ends) + 1),
+        weights=episodes.weights[owner],
+        notes=(*episodes.notes, f"{note} They have no probability, so only the stretches between them are scored."),
+    )
+    final, closing = np.where(whole, log.final[owner], -1), ~whole | log.closing[owner]
+    state_ids = log.state._replace(codes=log.state.codes[rows])
+    return Log(stretches, state_ids, None, final, closing, whole & log.terminated[owner])
+
+
 def _pool(counts: sp.csr_array, group: Array, size: int) -> sp.csr_array:
     """The counts summed over each group of pairs."""
     return sp.csr_array((np.ones(len(group)), (group, np.arange(len(group)))), (size, len(group))) @ counts

@@ -202,9 +202,13 @@ class World:
             keys, index, what = state, self.state_of, "state"
         else:
             keys, index, what = table.ids("action").among(self.actions), self.action_of, "action"
-        table.distinct(keys, what)
+        absent = "action" if action is None else "state" if state is None else None
+        table.distinct(keys, what, f" If the rows differ by {absent}, give --column {absent}=NAME." if absent else "")
         rows = np.full(max(keys.max(), index.max()) + 2, ABSENT, np.int32)
         rows[keys] = np.arange(len(keys))
+        if action is not None and action.min() < 0 and (rows[index] == ABSENT).any():
+            label = table.ids("action")(row := action.argmin())
+            raise table.error(row, f"there is no action {label}. The actions are {listing(self.actions)}.")
         frame = table.frame[table.other_than("state", "action", *self.coding.columns)]
         world = replace(self, sources=(Source(replace(table, frame=frame), rows[index]),), notes=notes)
         if state is None or not all(
