@@ -156,7 +156,7 @@ def rewritten(saved, path, change, compression=zipfile.ZIP_STORED):
 def test_newer_packed_and_pickled_models_are_refused(saved, tmp_path):
     np.save(pickled := io.BytesIO(), np.array([print], object))
     for change, compression, message in [
-        (lambda _, body: body.replace(b'"version": 1', b'"version": 2'), 0, "version 2.*Upgrade"),
+        (lambda _, body: body.replace(b'"version": 2', b'"version": 3'), 0, "version 3.*Upgrade"),
         (lambda _, body: body + b" " * 10**6, zipfile.ZIP_DEFLATED, "unpacks to more"),
         (lambda name, body: pickled.getvalue() if name == "0.npy" else body, 0, "damaged"),
         (lambda _, body: body.replace(b'{"Fit"', b'{"os.system"'), 0, "damaged"),

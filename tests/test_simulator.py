@@ -53,11 +53,12 @@ def test_published_demonstrations_teach_the_task(data, name, file, random, exper
 def test_the_frozen_reward_teaches_a_fresh_agent_and_a_zero_reward_does_not(balancer):
     from dataclasses import replace
 
-    assert mean_return(balancer) > 450 and mean_return(balancer.train()) > 400
+    assert mean_return(balancer) > 450 and mean_return(fresh := balancer.train()) > 400 and fresh.converged
     zero = balancer.learned._replace(
         layers=tuple((0 * matrix, 0 * bias) for matrix, bias in balancer.learned.layers), absorbing=0.0
     )
-    assert mean_return(replace(balancer, learned=zero).train(steps=6000)) < 40
+    with pytest.warns(FitWarning, match="does not yet behave like the demonstrations"):
+        assert mean_return(idle := replace(balancer, learned=zero).train(steps=6000)) < 40 and not idle.converged
 
 
 def test_a_demonstrator_who_ends_episodes_is_imitated_too(balancer):
@@ -122,6 +123,11 @@ def test_the_environments_own_reward_is_never_used(ring_demos):
     assert (
         np.array_equal(first.reward(np.arange(5)), second.reward(np.arange(5))) and first.to_dict() == second.to_dict()
     )
+
+
+def test_the_large_preset_learns_and_is_saved(balancing, tmp_path):
+    fit(balancing, env="CartPole-v1", preset="large", steps=10_000).save(tmp_path / "model")
+    assert mean_return(result := ulterior.load(tmp_path / "model"), 10) > 300 and result.settings.normalised
 
 
 def test_a_learning_rate_far_too_high_is_reported(balancing):

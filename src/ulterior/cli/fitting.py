@@ -14,6 +14,12 @@ TABULAR, NETWORK, SIMULATOR = "A tabular world", "A network", "A simulator"
 REWARD, MARGIN, TRUST = "The reward", "Margin methods", "Uncertainty and effort"
 
 
+def _exit_unless_trusted(result: Any) -> None:
+    if not result.trustworthy:
+        print(f"Error: {result.warnings[0]}", file=sys.stderr)
+        raise typer.Exit(1)
+
+
 def demo(folder: Annotated[Path, typer.Argument(help="Where to write the example.")] = Path("ulterior-demo")) -> None:
     """Write simulated example tables, fit them, and show the true weights beside the recovered ones."""
     from .demo import run
@@ -137,9 +143,7 @@ def fit(
         from ..results.describe import outer_product_summary
 
         show(outer_product_summary(result))
-    if not result.trustworthy:
-        print(f"Error: {result.warnings[0]}", file=sys.stderr)
-        raise typer.Exit(1)
+    _exit_unless_trusted(result)
 
 
 def train(
@@ -150,7 +154,9 @@ def train(
         list[str] | None,
         option("An argument of the environment, as in g=15. Repeatable.", None, "--set", metavar="NAME=NUMBER"),
     ] = None,
-    steps: Annotated[int | None, option("Steps of the environment to learn from. Default 15,000.")] = None,
+    steps: Annotated[
+        int | None, option("Steps of the environment to learn from. Default: 15,000, or as the preset says.")
+    ] = None,
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
@@ -162,3 +168,4 @@ def train(
         result = fitted.train(env, arguments=assignments(settings, "--set"), steps=steps, seed=seed, progress=progress)
     result.save(out)
     show(result, as_json)
+    _exit_unless_trusted(result)

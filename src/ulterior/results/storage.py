@@ -1,8 +1,8 @@
 """The model file: an uncompressed ZIP of `model.json` and NumPy arrays. It never holds code.
 
-The JSON is {"format": "ulterior", "version": 1, "model": value}. A value is JSON's own, a list (read
+The JSON is {"format": "ulterior", "version": 2, "model": value}. A value is JSON's own, a list (read
 as a tuple), or an object with one key that names its type: "array", "dict", "series", "frame", or one
-of `_TYPES` with its fields. Renaming such a field changes the format, and needs a migration here.
+of `_TYPES` with its fields. A new field needs a default and a new version; a renamed one, a migration here too.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ import polars as pl
 from ..data.files import FilePath, replacing
 from ..errors import InputError
 
-VERSION = 1
+VERSION = 2  # Version 1 lacks `Settings.normalised` and `SimulatorFit.profile`.
 _TYPES = {
     "Table": "data.tables",
     "Source": "data.features",
@@ -108,12 +108,12 @@ def read(path: FilePath) -> Any:
             content = json.loads(archive.read("model.json"))
             if content["format"] != "ulterior":
                 raise ValueError("it is another program's")
-            if (version := content["version"]) == VERSION:
+            if (version := content["version"]) in range(1, VERSION + 1):
                 return _decode(content["model"], archive, {})
     except InputError:  # A missing extra is not damage.
         raise
     except Exception as error:  # Damage can surface as nearly any exception.
         raise InputError(f"{path} is not an ulterior model, or is damaged ({error}).") from None
     raise InputError(
-        f"{path} has format version {version}, and this ulterior reads version {VERSION}. Upgrade ulterior."
+        f"{path} has format version {version}, and this ulterior reads up to version {VERSION}. Upgrade ulterior."
     )

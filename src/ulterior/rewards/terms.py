@@ -1,6 +1,6 @@
 """The parts that a fitted reward may have beside its weighted sum of features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +19,11 @@ class Effects(NamedTuple):
         return self.values if self.per == "move" else self.values[places]
 
 
-def perceptron(layers: Sequence[Sequence[Any]], x: Any) -> Any:
+def perceptron(layers: Sequence[Sequence[Any]], x: Any, normalise: Callable[[Any], Any] | None = None) -> Any:
     """Rectified layers of (matrix, bias), on NumPy or JAX arrays. A saved model thus needs no JAX."""
     for matrix, bias in layers[:-1]:
         x = x @ matrix.T + bias
+        x = x if normalise is None else normalise(x)
         x = x * (x > 0)
     return x @ layers[-1][0].T + layers[-1][1]
 

@@ -11,6 +11,7 @@ from .rollout import Episode
 from .spaces import Scaling
 
 _WAVES = 256
+_GOOD = 0.6  # the share of the way that passes
 
 
 class Judge:
@@ -20,7 +21,8 @@ class Judge:
         # Random Fourier features of Gaussian kernels, from as wide as the demonstrations to four times that.
         self._waves = rng.normal(size=(size, _WAVES)) / np.sqrt(size) / np.geomspace(1, 4, _WAVES)
 
-    def _mean(self, episodes: list[Episode]) -> Array:
+    def profile(self, episodes: list[Episode]) -> Array:
+        """Where the episodes spend their time, as one vector."""
         points = []
         for episode in episodes:
             seen = episode.observations[1 : self.horizon + 1] if len(episode.observations) > 1 else episode.observations
@@ -31,5 +33,10 @@ class Judge:
             points.append(np.append(alive * waves, 1 - alive))
         return np.average(points, axis=0, weights=[episode.weight for episode in episodes])
 
-    def __call__(self, first: list[Episode], second: list[Episode]) -> float:
-        return float(np.linalg.norm(self._mean(first) - self._mean(second)))
+    def __call__(self, episodes: list[Episode], profile: Array) -> float:
+        return float(np.linalg.norm(self.profile(episodes) - profile))
+
+
+def passes(distance: float, floor: float | None) -> bool:
+    """Whether an agent has come far enough from random behaviour, at 1, to the other demonstrations, at `floor`."""
+    return distance <= (floor or 0.0) + (1 - _GOOD) * max(1 - (floor or 0.0), 0.5)

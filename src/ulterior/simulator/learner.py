@@ -51,7 +51,7 @@ def _absorbed(ended: Array, weights: Array | None = None) -> float:
 class Learner:
     """With `episodes` it learns a reward and a policy together; with a frozen `reward`, only a policy.
 
-    `inputs(steps)` gives what the reward sees of each step.
+    `inputs(observations, actions, paid)` gives what the reward sees of each step.
     """
 
     def __init__(

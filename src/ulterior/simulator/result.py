@@ -1,5 +1,6 @@
 """The result of a fit in a simulator."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import polars as pl
 
 from ..data.files import FilePath
 from ..data.tables import Reader
-from ..errors import FitError, InputError, require_memory
+from ..errors import FitError, FitWarning, InputError, require_memory
 from ..interfaces import Progress, quiet
 from ..kernels.jit import Array
 from ..results import storage
@@ -20,7 +21,7 @@ from ..results.summary import Shown, Summary, cell
 from . import rollout
 from .agent import Agent
 from .demonstrations import read_episodes
-from .judge import Judge
+from .judge import Judge, passes
 from .reward import Inputs, LearnedReward, RewardWrapper
 from .settings import Settings
 from .spaces import Scaling, Spaces, custom, flattened, is_single, make, plain_id, single, time_limit
@@ -46,6 +47,7 @@ class SimulatorFit(Shown):
     notes: tuple[str, ...] = ()
     arguments: Mapping[str, float] = field(default_factory=dict)  # of the environment
     given: tuple[Any, Callable[..., Any] | None] = (None, None)  # a custom environment and features; never saved
+    profile: Array | None = None  # the judge's view of the demonstrations, while the environment is still theirs
 
     log_likelihood = None
 
@@ -174,13 +176,15 @@ class SimulatorFit(Shown):
             ]
         )
 
+    def _distance(self, profile: Array) -> float:
+        judge, policy = Judge(*self.judged), rollout.random_policy(self.spaces, np.random.default_rng(0))
+        random = rollout.episodes(self._env, policy, 10, 0, judge.horizon)
+        return judge(self._run(10, 0, judge.horizon), profile) / max(judge(random, profile), 1e-12)
+
     def score(self, demos: Any, *, columns: Mapping[str, Any] | None = None) -> Score:
         """How far the agent's behaviour lies from these episodes: 0 is alike, 1 is as far as random."""
-        (shown, notes), judge = read_episodes(demos, self._env, Reader(columns)), Judge(*self.judged)
-        random = rollout.episodes(
-            self._env, rollout.random_policy(self.spaces, np.random.default_rng(0)), 10, 0, judge.horizon
-        )
-        distance = judge(self._run(10, 0, judge.horizon), shown) / max(judge(random, shown), 1e-12)
+        shown, notes = read_episodes(demos, self._env, Reader(columns))
+        distance = self._distance(Judge(*self.judged).profile(shown))
         table = pl.DataFrame(
             {"weight": [own.weight for own in shown], "decisions": [own.decisions for own in shown]}
         ).with_row_index("episode")
@@ -205,6 +209,7 @@ class SimulatorFit(Shown):
         """The same reward with a fresh agent, trained on it with no demonstrations, perhaps in a changed `env`."""
         from .fitting import train_fresh
 
+        unchanged = not arguments and (env is None or env == self.env_id or env is self.given[0])
         if env is None and self.given[0] is None:
             env, arguments = self.env_id or self._env, {**self.arguments, **(arguments or {})}
         made = make(env := self.given[0] if env is None else env, arguments)
@@ -214,23 +219,29 @@ class SimulatorFit(Shown):
         )
         if agent is None:
             raise FitError("Training diverged on this reward.")
-        reason = (
-            f"a fresh agent was trained on the frozen reward for {rounds['step'][-1]:,} steps"
-            if self.converged
-            else self.reason
-        )
-        measures = {"learned_reward_a_step": float(rounds["learned_reward"].to_numpy().max())}
-        given = custom(env, made), self.given[1]
-        return replace(
+        trained = f"a fresh agent, trained on the frozen reward for {rounds['step'][-1]:,} steps,"
+        fresh = replace(
             self,
             env_id=plain_id(env, made),
             arguments=arguments or {},
             agent=agent,
-            reason=reason,
+            reason=f"{trained} has no demonstrations to be judged by" if self.converged else self.reason,
             rounds=rounds,
-            measures=measures,
-            given=given,
+            measures={"learned_reward_a_step": float(rounds["learned_reward"].to_numpy().max())},
+            given=(custom(env, made), self.given[1]),
+            profile=self.profile if unchanged else None,
         )
+        if fresh.profile is None:
+            return fresh
+        distance, floor = fresh._distance(fresh.profile), self.measures["distance_between_demonstrations"]
+        measures = {"distance": distance, "distance_between_demonstrations": floor, **fresh.measures}
+        if passes(distance, floor):
+            return replace(
+                fresh, converged=True, reason=f"{trained} behaves like the demonstrations", measures=measures
+            )
+        reason = f"{trained} does not yet behave like the demonstrations; try more --steps, or another --seed"
+        warnings.warn(f"The agent cannot be trusted: {reason}.", FitWarning, stacklevel=2)
+        return replace(fresh, converged=False, reason=reason, measures=measures)
 
     def summary(self) -> Summary:
         facts = [

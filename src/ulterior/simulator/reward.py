@@ -51,6 +51,10 @@ class Inputs(NamedTuple):
             raise InputError("The feature function must give finite values for every step.")
         return values
 
+    def of_steps(self, observations: Array, actions: Array | None, paid: Array | None) -> Array:
+        """As a `Learner` calls it. What the environment `paid` goes no further than this."""
+        return self(observations, actions)
+
 
 class LearnedReward(NamedTuple):
     scaling: Scaling

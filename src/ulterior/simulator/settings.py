@@ -18,6 +18,22 @@ class Settings(NamedTuple):
     tracking: float = 0.01  # how fast the target critics follow
     temperature: float = 0.02
     smoothness: float = 10.0  # the weight of the penalty on the reward's gradient
+    normalised: bool = False  # whether the critics' hidden layers are, which stops their values running away
 
 
-PRESETS = {"small": Settings(), "large": Settings(200_000, 200_000, 5000, 128, 256, 1e-3, 0.99, 0.01, 0.02, 10.0)}
+PRESETS = {
+    "small": Settings(),
+    "large": Settings(
+        steps=200_000,
+        fresh_steps=200_000,
+        random_steps=5000,
+        width=128,
+        batch=256,
+        discount=0.99,
+        # With many actions, a higher temperature costs more than the reward has to offer.
+        temperature=0.005,
+        # A smoother reward hardly tells standing still from hopping.
+        smoothness=2.0,
+        normalised=True,
+    ),
+}

@@ -47,12 +47,16 @@ def initial(
     )
 
 
-def _soft_value(actor: Any, critics: Any, observations: Any, noise: Any, temperature: float) -> Any:
+def _values(settings: Settings, critics: Any, inputs: Any) -> list[Any]:
+    return [perceptron(critic, inputs, jax.nn.standardize if settings.normalised else None) for critic in critics]
+
+
+def _soft_value(settings: Settings, actor: Any, critics: Any, observations: Any, noise: Any) -> Any:
     """E_π [min Q − α log(π / uniform)]: exact for Discrete actions, from one draw for a Box."""
-    outputs = perceptron(actor, observations)
+    outputs, temperature = perceptron(actor, observations), settings.temperature
     if noise is None:
         log_policy = jax.nn.log_softmax(outputs)
-        q = jnp.minimum(*(perceptron(critic, observations) for critic in critics))
+        q = jnp.minimum(*_values(settings, critics, observations))
         return (jnp.exp(log_policy) * (q - temperature * (log_policy + np.log(q.shape[1])))).sum(axis=1)
     mean, log_spread = jnp.split(outputs, 2, axis=1)
     log_spread = jnp.clip(log_spread, *LOG_SPREAD)
@@ -60,32 +64,31 @@ def _soft_value(actor: Any, critics: Any, observations: Any, noise: Any, tempera
     squash = 2 * (np.log(2) - raw - jax.nn.softplus(-2 * raw))
     divergence = (-(noise**2) / 2 - log_spread - np.log(np.pi / 2) / 2 - squash).sum(axis=1)
     both = jnp.hstack([observations, jnp.tanh(raw)])
-    return jnp.minimum(*(perceptron(critic, both)[:, 0] for critic in critics)) - temperature * divergence
+    return jnp.minimum(*_values(settings, critics, both))[:, 0] - temperature * divergence
 
 
 def _learner_step(settings: Settings, absorbing: Any, state: State, batch: Any) -> tuple[State, Any]:
     observations, actions, following, ended, inputs, noise = batch
     now, later = (None, None) if noise is None else noise
-    gamma, alpha, rewards = settings.discount, settings.temperature, perceptron(state.reward, inputs)[:, 0]
-    onward = jnp.where(ended, absorbing / (1 - gamma), _soft_value(state.actor, state.targets, following, later, alpha))
-    wanted = rewards + gamma * onward
+    gamma, rewards = settings.discount, perceptron(state.reward, inputs)[:, 0]
+    onward = _soft_value(settings, state.actor, state.targets, following, later)
+    wanted = rewards + gamma * jnp.where(ended, absorbing / (1 - gamma), onward)
 
     def loss(networks: Any) -> Any:
         actor, critics = networks
         if noise is None:
-            values = [(perceptron(critic, observations) * actions).sum(axis=1) for critic in critics]
+            values = [(value * actions).sum(axis=1) for value in _values(settings, critics, observations)]
         else:
-            values = [perceptron(critic, jnp.hstack([observations, actions]))[:, 0] for critic in critics]
+            values = [value[:, 0] for value in _values(settings, critics, jnp.hstack([observations, actions]))]
         errors = sum(((value - wanted) ** 2).mean() for value in values)
-        return errors - _soft_value(actor, state.critics, observations, now, alpha).mean(), jnp.abs(values[0]).mean()
+        return errors - _soft_value(settings, actor, state.critics, observations, now).mean(), jnp.abs(values[0]).mean()
 
     gradient, size = jax.grad(loss, has_aux=True)((state.actor, state.critics))
     change, optimiser = _adam(settings).update(gradient, state.optimisers[0])
     actor, critics = optax.apply_updates((state.actor, state.critics), change)
     targets = optax.incremental_update(critics, state.targets, settings.tracking)
-    return State(actor, critics, targets, state.reward, (optimiser, state.optimisers[1])), jnp.maximum(
-        size * (1 - gamma), jnp.abs(rewards).mean()
-    )
+    claimed = jnp.maximum(size * (1 - gamma), jnp.abs(rewards).mean())
+    return State(actor, critics, targets, state.reward, (optimiser, state.optimisers[1])), claimed
 
 
 def _reward_step(settings: Settings, alive: Any, state: State, batch: Any) -> State:
