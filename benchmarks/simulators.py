@@ -2,12 +2,11 @@
 
 import subprocess
 import sys
-import time
 import warnings
 
 import gymnasium as gym
 import numpy as np
-from common import CACHE, HERE, data, peer, report, run
+from common import CACHE, HERE, data, peer, report, run, timed
 
 import ulterior
 from ulterior.data.tables import Reader
@@ -138,24 +137,24 @@ def inverted_pendulum():
 
 def _locomotion(name):
     (episodes, expert), env = own_expert(name, 300_000, 10, "large"), gym.make(name)
-    started, fit = time.perf_counter(), ulterior.fit(episodes[:10], env=name, preset="large")
-    report(
-        name,
-        f"expert {expert:.0f}",
-        f"learner {share(env, fit.agent, expert):.2f}",
-        f"{time.perf_counter() - started:.0f} s",
-        fit.reason,
-    )
-    report(name, f"fresh agent {share(env, fit.train().agent, expert):.2f}")
+    report(name, f"expert's return {expert:.0f}")
+    for seed in range(3):
+        seconds, fit = timed(lambda: ulterior.fit(episodes[10 * seed :][:10], env=name, preset="large", seed=seed), 1)
+        fresh = fit.train(seed=seed)
+        cells = (
+            f"{label} {share(env, own.agent, expert):.2f}, at distance {own.measures['distance']:.2f}"
+            for label, own in (("learner", fit), ("fresh agent", fresh))
+        )
+        report(f"seed {seed}", *cells, f"converged: {fit.converged}, {fresh.converged}", f"{seconds:.0f} s a fit")
 
 
 def hopper():
-    """The large preset, one seed."""
+    """The large preset, three seeds."""
     _locomotion("Hopper-v5")
 
 
 def cheetah():
-    """The large preset, one seed."""
+    """The large preset, three seeds."""
     _locomotion("HalfCheetah-v5")
 
 

@@ -18,7 +18,7 @@ import polars as pl
 from ..data.files import FilePath, replacing
 from ..errors import InputError
 
-VERSION = 2  # Version 1 lacks `Settings.normalised` and `SimulatorFit.profile`.
+VERSION = 2  # Version 1 lacks `normalised` and `scattered` in `Settings`, and `profile` in `SimulatorFit`.
 _TYPES = {
     "Table": "data.tables",
     "Source": "data.features",

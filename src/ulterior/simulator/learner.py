@@ -17,6 +17,7 @@ from .settings import ABSORBING, CHUNK, REWARD_EVERY, Settings
 from .spaces import Scaling, Spaces
 
 _FIELDS = ("observations", "actions", "following", "ended", "inputs")
+_ROUNDS = (CHUNK // REWARD_EVERY, REWARD_EVERY)  # in a chunk: updates of the reward, and of the learner after each
 
 
 def _expert_steps(episodes: list[Episode], inputs: Callable[[Array, Array | None], Array]) -> dict[str, Array]:
@@ -68,6 +69,7 @@ class Learner:
     ) -> None:
         self.env, self.settings, self.spaces, self.inputs = env, settings, Spaces.of(env), inputs
         self.rng, self.frozen, self.size, self.claimed = np.random.default_rng(seed), reward, 0, 0.0
+        self.linear = linear
         require_memory(
             16.0 * steps * (self.spaces.observations + self.spaces.actions), f"{steps:,} steps", "Take fewer."
         )
@@ -98,39 +100,44 @@ class Learner:
     def _shown(self, shape: tuple[int, ...], weights: Array) -> Array:
         return np.searchsorted(totals := np.cumsum(weights), self.rng.random(shape) * totals[-1], "right")
 
-    def _update(self) -> None:
-        rng, memory, expert, batch = self.rng, self.memory, self.expert, self.settings.batch
-        rounds, reward_batches, alive = (CHUNK // REWARD_EVERY, REWARD_EVERY), None, None
-        # Half of each batch is the expert's, where its actions are known.
+    def _learner_batches(self) -> tuple[Any, ...]:
+        """Half of each is the expert's, where its actions are known."""
+        rng, expert, batch = self.rng, self.expert, self.settings.batch
         lent = batch // 2 if expert is not None and expert["usable"].any() else 0
-        rows = rng.integers(self.size, size=(*rounds, batch - lent))
-        drawn = [np.take(memory[name], rows, axis=0) for name in _FIELDS]
-        if expert is not None:
-            if lent:
-                rows = self._shown((*rounds, lent), expert["weights"] * expert["usable"])
-                drawn = [
-                    np.concatenate([own, np.take(expert[name], rows, axis=0)], axis=2)
-                    for own, name in zip(drawn, _FIELDS, strict=True)
-                ]
-            # A quarter of the model's samples stay random, so that the reward remembers what bad behaviour is.
-            rows = rng.integers(np.where(np.arange(batch) < batch // 4, self.start, self.size), size=(rounds[0], batch))
-            samples = expert["inputs"][self._shown(rows.shape, expert["weights"])], memory["inputs"][rows]
-            reward_batches = (*(self.reward_scaling(own) for own in samples), rng.random((*rows.shape, 1), np.float32))
-            shown = _absorbed(expert["ended"], expert["weights"])
-            made = 0.25 * _absorbed(memory["ended"][: self.start]) + 0.75 * _absorbed(memory["ended"][: self.size])
+        parts = [(self.memory, rng.integers(self.size, size=(*_ROUNDS, batch - lent)))]
+        if expert is not None and lent:
+            parts.append((expert, self._shown((*_ROUNDS, lent), expert["weights"] * expert["usable"])))
+        seen, actions, following, ended, inputs = (
+            np.concatenate([np.take(steps[name], rows, axis=0) for steps, rows in parts], axis=2) for name in _FIELDS
+        )
+        shape = (*_ROUNDS, 2, batch, self.spaces.actions)
+        noise = None if self.spaces.choices else rng.standard_normal(shape, np.float32)
+        return self.scaling(seen), actions, self.scaling(following), ended, self.reward_scaling(inputs), noise
+
+    def _reward_batches(self, expert: dict[str, Array]) -> tuple[Array, Array, Array]:
+        """The expert's samples, the model's, and how far from one to the other the gradient is penalised."""
+        rng, batch = self.rng, self.settings.batch
+        # A quarter of the model's samples stay random, so that the reward remembers what bad behaviour is.
+        rows = rng.integers(np.where(np.arange(batch) < batch // 4, self.start, self.size), size=(_ROUNDS[0], batch))
+        shown = self.reward_scaling(expert["inputs"][self._shown(rows.shape, expert["weights"])])
+        made = self.reward_scaling(self.memory["inputs"][rows])
+        # Some are scattered by up to 30 deviations, or a fresh agent finds high rewards where the learner never went.
+        if not self.linear and (far := made[:, batch // 8 :][:, : int(batch * self.settings.scattered)]).size:
+            far += (
+                rng.standard_normal(far.shape) * (rng.random(far.shape) < 0.25) * 30 ** rng.random((*far.shape[:2], 1))
+            )
+        return shown, made, rng.random((*rows.shape, 1), np.float32)
+
+    def _update(self) -> None:
+        batches, reward_batches, alive, ended = self._learner_batches(), None, None, self.memory["ended"]
+        if self.expert is not None:
+            reward_batches, shown = (
+                self._reward_batches(self.expert),
+                _absorbed(self.expert["ended"], self.expert["weights"]),
+            )
+            made = 0.25 * _absorbed(ended[: self.start]) + 0.75 * _absorbed(ended[: self.size])
             # The absorbing state's reward minimises the same loss, in closed form.
             self.absorbing, alive = (shown - made) / (shown + made or 1), np.array([1 - shown, 1 - made], np.float32)
-        noise = (
-            None if self.spaces.choices else rng.standard_normal((*rounds, 2, batch, self.spaces.actions), np.float32)
-        )
-        batches = (
-            self.scaling(drawn[0]),
-            drawn[1],
-            self.scaling(drawn[2]),
-            drawn[3],
-            self.reward_scaling(drawn[4]),
-            noise,
-        )
         self.state, claimed = updates.update(
             self.settings, self.state, batches, reward_batches, np.float32(self.absorbing), alive
         )

@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     temperature: float = 0.02
     smoothness: float = 10.0  # the weight of the penalty on the reward's gradient
     normalised: bool = False  # whether the critics' hidden layers are, which stops their values running away
+    scattered: float = 0.0  # the share of the model's samples that a neural reward sees scattered
 
 
 PRESETS = {
@@ -35,5 +36,6 @@ PRESETS = {
         # A smoother reward hardly tells standing still from hopping.
         smoothness=2.0,
         normalised=True,
+        scattered=0.25,
     ),
 }
