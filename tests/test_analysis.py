@@ -231,3 +231,29 @@ def test_a_what_if_and_a_score_read_tables_under_the_models_column_names(grid):
         what_if(model, world, features=changed)
     with pytest.raises(InputError, match="no table has the column 'frequency'"):
         model.score(demos, columns={"weight": "frequency"})
+
+
+def test_bootstrap_intervals_from_few_episodes_cover_the_truth(grid):
+    world, truth, _ = grid
+    draws = (plan(world, truth).simulate(6, steps=60, seed=seed) for seed in range(60))
+    tables = [fit(demos, world, bootstrap=40).intervals(kind="bootstrap") for demos in draws]
+    assert (
+        np.mean([(own["low"].to_numpy() < values(truth)) & (values(truth) < own["high"].to_numpy()) for own in tables])
+        > 0.9
+    )
+
+
+def test_each_kinds_intervals_allow_for_estimated_dynamics():
+    world = ulterior.worlds.gridworld(10, features=2, slip=0.3, discount=0.9)
+    truths = [{"f0": 1.0, "f1": -0.6}, {"f0": -0.6, "f1": 0.8}]
+    hits = []
+    for seed in range(4):
+        demos = pl.concat(
+            plan(world, truth).simulate(count, steps=20, seed=2 * seed + i).with_columns(pl.col("episode") * 2 + i)
+            for i, (truth, count) in enumerate(zip(truths, (250, 120), strict=True))
+        )
+        mixture = fit(demos, features=world.feature_table(), discount=0.9, kinds=2)
+        for kind, truth in zip(mixture.kinds, truths, strict=True):
+            hits += [low < truth[name] < high for name, _, low, high in kind.intervals().rows()]
+            assert (np.diag(kind.estimate.added) > 0).all()
+    assert np.mean(hits) > 0.85

@@ -157,3 +157,8 @@ class Demonstrations(Protocol):
         """The log-likelihood of choosing among the available moves at random."""
 
     def starts(self) -> Starts: ...
+
+
+def mean_weight(demos: Demonstrations) -> float:
+    """A decision's mean weight. Tolerances and penalties scale with it."""
+    return float(demos.weights @ demos.decisions / demos.decisions.sum())

@@ -42,23 +42,20 @@ def _result(job: Job, estimate: Estimate, record: Record, reader: Reader) -> Fit
 
 def _mixture(job: Job, problem: LinearProblem, best: Kinds, candidates: pl.DataFrame, reader: Reader) -> Mixture:
     record, kinds = Record.of(job.demos, best.by_episode, tally=problem.likelihood.tally()), []
-    notes = ["The intervals take the estimated dynamics as known, so they are too narrow."] * _estimated(job)
     for estimate, own in zip(best.estimates, best.problems, strict=True):
         own_record = _record(job._replace(demos=job.demos.weighted(own.likelihood.weights)), own)
-        estimate = with_counts(job, estimate.noting(*notes), own)
+        estimate = with_counts(job, repeats.widen_for_dynamics(job, estimate, own), own)
         kinds.append(_result(job, estimate, replace(own_record, starts=record.starts), reader))
     membership = pl.DataFrame([job.demos.labels.alias("episode"), *membership_columns(best.membership)])
     return Mixture(tuple(kinds), tuple(best.shares.tolist()), membership, record, best.parameters, candidates)
-
-
-def _estimated(job: Job) -> bool:
-    return getattr(job.world, "estimated", None) in ("state", "action")
 
 
 def _run(job: Job, reader: Reader, free_discount: bool) -> Fit | Mixture:
     options = job.options
     job, trained = repeats.estimate_discount(job) if free_discount else (job, train(job, job.demos))
     record = _record(job, trained.problem)
+    if trained.problem is not None:
+        trained = trained._replace(estimate=with_counts(job, trained.estimate, trained.problem))
     if options.kinds is not None:
         best, candidates = repeats.choose_kinds(job, trained)
         if best is not None and trained.problem is not None:
@@ -66,8 +63,8 @@ def _run(job: Job, reader: Reader, free_discount: bool) -> Fit | Mixture:
         estimate = trained.estimate.noting("One kind of demonstrator has the lowest BIC, so this is an ordinary fit.")
         trained = trained._replace(estimate=replace(estimate, rounds=candidates))
     if trained.estimate.trustworthy:
-        if trained.optimum is not None and _estimated(job):
-            trained = trained._replace(estimate=repeats.widen_for_dynamics(job, trained))
+        if trained.problem is not None and trained.optimum is not None:
+            trained = trained._replace(estimate=repeats.widen_for_dynamics(job, trained.estimate, trained.problem))
         if options.bootstrap:
             trained = trained._replace(estimate=repeats.bootstrap(job, trained))
         if options.folds:

@@ -49,10 +49,8 @@ def bootstrap(job: Job, trained: Trained) -> Estimate:
     estimate, options, count = trained.estimate, job.options, job.options.bootstrap or 0
     options.progress(f"{count} bootstrap draws")
     job.demos.weighted(job.demos.weights)  # A known policy refuses here.
-    if (episodes := max(job.demos.weights.sum(), len(job.demos.weights))) < 5:
+    if max(job.demos.weights.sum(), len(job.demos.weights)) < 5:
         raise InputError("The bootstrap resamples whole episodes, and needs at least five.")
-    if episodes < 30:
-        estimate = estimate.noting("With fewer than 30 episodes, bootstrap intervals are too narrow.")
     if trained.problem is not None and trained.optimum is not None and trained.scores is not None:
         run = resampling.likelihood_draws(trained.problem, trained.optimum, trained.scores, options.seed or 0)
     else:
@@ -92,17 +90,16 @@ def cross_validate(job: Job, trained: Trained) -> pl.DataFrame:
     return pl.DataFrame(_spread(job, partial(_fold, _portable(job), fold_of, start), range(count)))
 
 
-def widen_for_dynamics(job: Job, trained: Trained) -> Estimate:
-    """Add what estimating the dynamics does to the weights."""
-    estimate, problem, optimum = trained.estimate, trained.problem, trained.optimum
-    assert problem is not None and optimum is not None
+def widen_for_dynamics(job: Job, estimate: Estimate, problem: LinearProblem) -> Estimate:
+    """Add what estimating the dynamics does to the weights, if they were estimated."""
+    if getattr(job.world, "estimated", None) not in ("state", "action") or not estimate.converged:
+        return estimate
     job.options.progress("allowing for the estimated dynamics")
     try:
         if job.options.history:
             raise FitError("a history's states change with the dynamics")
-        added = resampling.dynamics_error(
-            problem, optimum, halves(job.base, 3, job.options.seed or 0), staying(job.base)
-        )
+        point = estimate.weights[problem.free] * problem.scale
+        added = resampling.dynamics_error(problem, point, halves(job.base, 3, job.options.seed or 0), staying(job.base))
     except (FitError, InputError) as error:
         note = f"There are no intervals, since the effect of the estimated dynamics cannot be measured here ({error})."
         return replace(estimate.noting(note), added=np.full((len(estimate.weights),) * 2, np.nan))

@@ -113,11 +113,10 @@ def train(job: Job, demos: Demonstrations, start: Array | None = None) -> Traine
             )
         return Trained(estimate)
     trained = _by_likelihood(job, demos, start)
-    assert trained.problem is not None
     estimate, total = trained.estimate, trained.estimate.log_likelihood or 0.0
     if estimate.term is not None and abs(total) < -1e-3 * demos.uniform_log_likelihood():
         estimate = estimate.noting("The choices are predicted perfectly, so the data do not bound the reward's size.")
-    return trained._replace(estimate=with_counts(job, estimate, trained.problem))
+    return trained._replace(estimate=estimate)
 
 
 def with_counts(job: Job, estimate: Estimate, problem: LinearProblem) -> Estimate:

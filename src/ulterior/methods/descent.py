@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..errors import InputError
-from ..interfaces import Demonstrations, Likelihood, Progress
+from ..interfaces import Demonstrations, Likelihood, Progress, mean_weight
 from ..kernels.jit import Array
 from ..rewards.families import Free
 from .estimate import Estimate
@@ -80,7 +80,7 @@ def fit_effects(
     """Free effects under a ridge. Unless given, it is the one that best predicts held-out episodes."""
     tally, free, rows, notes = likelihood.tally(), len(family.start) - family.size, [], []
     counts = family.by_group(tally.by_move(demos.world.moves))
-    unit = demos.weights @ demos.decisions / demos.decisions.sum()
+    unit = mean_weight(demos)
 
     def climb(point: Array, penalty: float, tolerance: float) -> _Climb:
         # The slightest ridge keeps a linear weight that the data cannot determine from drifting.
@@ -185,7 +185,7 @@ def _adam(
     if np.count_nonzero(demos.weights * demos.decisions) < 2:
         raise InputError("A neural reward needs at least two episodes: one is held out to tell when to stop.")
     held, mass = demos.weights * (folds(demos, 8, seed) == 0), float(demos.weights @ demos.decisions)
-    decay, rows = DECAY * min(1.0, (5000 / demos.decisions.sum()) ** 0.5) * mass / demos.decisions.sum(), []
+    decay, rows = DECAY * min(1.0, (5000 / demos.decisions.sum()) ** 0.5) * mean_weight(demos), []
     likelihood.weigh(demos.weights - held)
     best, progressed, reason = ((-np.inf, family.start, 0), (-np.inf, 0), f"it reached the limit of {most} steps")
     for step, (point, value) in enumerate(_ascent(likelihood, family, family.start, [rate] * (most + 1), mass, decay)):

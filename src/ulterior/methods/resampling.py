@@ -74,11 +74,11 @@ def refitted_draws(refit: Callable[[Demonstrations], Any], demos: Demonstrations
 
 def dynamics_error(
     problem: LinearProblem,
-    optimum: Optimum,
+    point: Array,
     halves: Iterable[tuple[Demonstrations, Demonstrations]],
     other: Demonstrations | None,
 ) -> Array:
-    """The mean squared error that estimating the dynamics adds to the weights.
+    """The mean squared error that estimating the dynamics adds to the weights, which were fitted at `point`.
 
     Each pair of `halves` holds the same choices, under dynamics estimated from complementary halves of
     the transitions. Their difference measures the noise. Their common shift measures the bias, which
@@ -87,8 +87,8 @@ def dynamics_error(
     """
 
     def shift(demos: Demonstrations) -> Array:
-        refit = problem.on(demos).maximise(30, quiet, optimum.parameters, loose=True)
-        return problem.reward.weights(refit.parameters) - problem.reward.weights(optimum.parameters)
+        refit = problem.on(demos.weighted(problem.likelihood.weights)).maximise(30, quiet, point, loose=True)
+        return problem.reward.weights(refit.parameters) - problem.reward.weights(point)
 
     if not (shifts := np.array([[shift(half) for half in pair] for pair in halves])).size:
         raise FitError("there are too few transitions to split")

@@ -38,10 +38,13 @@ class Uncertainty(NamedTuple):
         covariance, tail = known.get(kind, np.full((size, size), np.nan)), (1 + level) / 2
         quantile = ndtri(tail)
         if kind in ("robust", "bootstrap") and episodes > 1:
-            quantile = stdtrit(episodes - 1, tail) * np.sqrt(episodes / (episodes - 1))
+            # For a mean, these factors give Student's own interval.
+            quantile = stdtrit(episodes - 1, tail) * np.sqrt((episodes + (kind == "bootstrap")) / (episodes - 1))
         if estimate.added is not None:
             return cls(kind, covariance + estimate.added, float(quantile), level, None)
-        return cls(kind, covariance, float(quantile), level, estimate.draws if kind == "bootstrap" else None)
+        # With few episodes, the draws' own percentiles lie too close together.
+        draws = estimate.draws if kind == "bootstrap" and episodes >= 30 else None
+        return cls(kind, covariance, float(quantile), level, draws)
 
     def _percentiles(self, draws: Array) -> Array:
         return np.quantile(draws, [(1 - self.level) / 2, (1 + self.level) / 2], axis=0)
