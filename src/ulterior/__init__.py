@@ -7,7 +7,8 @@ from .errors import FitError, FitWarning, InputError
 
 if TYPE_CHECKING:
     from . import figures, worlds
-    from .analysis.comparison import compare, reward_distance
+    from .analysis.comparison import compare
+    from .analysis.distance import reward_distance
     from .analysis.gradient import LogLikelihood
     from .analysis.report import report
     from .analysis.whatif import what_if
@@ -40,7 +41,7 @@ _HOMES = {
     "load": "fitting",
     "plan": "tabular.planning",
     "report": "analysis.report",
-    "reward_distance": "analysis.comparison",
+    "reward_distance": "analysis.distance",
     "what_if": "analysis.whatif",
 }
 

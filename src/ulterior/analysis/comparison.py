@@ -8,65 +8,21 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import scipy.sparse as sp
 from scipy.special import chdtrc, ndtr
 
-from ..errors import InputError
+from ..errors import FitError, InputError
 from ..fitting import load
 from ..kernels.jit import Array
 from ..network.network import Network
-from ..reading import AnyWorld, as_reward
 from ..results.fit import Fit
 from ..results.mixture import Mixture
 from ..results.record import plain
 from ..results.scoring import log_likelihoods
 from ..results.summary import Shown, Summary
 from ..results.transfer import same_moves
+from .distance import reward_distance
 
 Model = Fit | Mixture
-
-
-def _shaping(world: AnyWorld) -> sp.csr_array:
-    """Moves × potentials: the changes of reward that change no choice."""
-    if isinstance(world, Network):
-        routing = world.routing("link" if world.nodes is None else "node")
-        arcs, shape = np.flatnonzero(routing.move >= 0), (world.moves, routing.size)
-        enter, leave = (
-            sp.csr_array((np.ones(len(arcs)), (routing.move[arcs], ends[arcs])), shape)
-            for ends in (routing.head, routing.tail)
-        )
-        return enter - leave
-    leave = sp.csr_array(
-        (np.ones(world.moves), (np.arange(world.moves), world.state_of)), (world.moves, len(world.states))
-    )
-    return (world.gamma * world.dynamics.unpooled() - leave)[:, np.unique(world.state_of)]
-
-
-def reward_distance(world: AnyWorld, first: Any, second: Any) -> float:
-    """From 0 (the same but for shaping and positive scale) to 1 (opposite); unrelated rewards are 0.707 apart.
-
-    This is EPIC's distance √((1 − ρ) / 2) (Gleave and others, 2021) with every move weighted alike.
-    Shaping is projected out under the world's own dynamics, since a reward by pair has only its mean.
-    A reward is a fit, weights by name, or an array.
-    """
-    from scipy.sparse.linalg import lsmr
-
-    shaping, units = _shaping(world), []
-    for reward in (first, second):
-        if isinstance(reward, Fit):
-            moved = reward if reward.world is world else reward.on(world)
-            reward = moved.reward
-            if len(reward) != world.moves and not isinstance(world, Network):
-                raise InputError("The rewards have different histories, so they have no moves in common.")
-        reward = as_reward(world, reward)
-        endless = not isinstance(world, Network) and not world.dynamics.terminal.any()
-        rest = reward - reward.mean() * endless
-        rest = rest - shaping @ lsmr(shaping, rest, atol=1e-12, btol=1e-12, maxiter=20_000)[0]
-        rest -= rest.mean() * endless
-        if np.linalg.norm(rest) <= 1e-8 * np.linalg.norm(reward):
-            raise InputError("One reward is nothing but shaping, so it has no direction to compare.")
-        units.append(rest / np.linalg.norm(rest))
-    return float(np.linalg.norm(units[0] - units[1]) / 2)
 
 
 def _parameters(model: Model) -> int | None:
@@ -193,7 +149,7 @@ def _distance(first: Model, second: Model) -> float | None:
         return None
     try:
         return reward_distance(max(first.world, second.world, key=lambda world: world.moves), first, second)
-    except InputError:
+    except (InputError, FitError):
         return None
 
 
