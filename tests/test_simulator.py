@@ -1,5 +1,6 @@
 import json
 from itertools import islice
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -296,3 +297,11 @@ def test_nothing_in_the_demonstrations_is_misread_in_silence():
     episodes, notes = read_episodes([(seen, actions, [0, 0, 1]), (seen[:1], actions[:0], False)], env, Reader())
     assert [episode.ended for episode in episodes] == [True]
     assert "1 actions lie outside" in notes[0] and "1 episodes hold no step" in notes[1]
+
+
+@pytest.mark.filterwarnings("ignore::ulterior.FitWarning")
+@pytest.mark.parametrize(("version", "judged"), [(1, False), (2, True)])
+def test_a_model_of_each_format_trains_a_fresh_agent(version, judged):
+    model = ulterior.load(Path(__file__).with_name("models") / f"{version}-simulator.ulterior")
+    fresh = model.train(steps=500)
+    assert fresh.weights == model.weights and ("distance" in fresh.to_dict()) == judged

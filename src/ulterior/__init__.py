@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .tabular.planning import plan
     from .tabular.world import World
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Fit", "FitError", "FitWarning", "InputError", "LogLikelihood", "Network", "Routes", "World", "compare",
     "export", "figures", "fit", "infer", "load", "plan", "report", "reward_distance", "what_if", "worlds",
