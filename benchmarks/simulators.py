@@ -14,12 +14,14 @@ from ulterior.simulator import rollout
 from ulterior.simulator.demonstrations import read_episodes
 from ulterior.simulator.learner import Learner
 from ulterior.simulator.reward import LearnedReward
-from ulterior.simulator.settings import PRESETS
+from ulterior.simulator.settings import PRESETS, Settings
 from ulterior.simulator.spaces import Scaling, Spaces
 
 warnings.simplefilter("ignore", ulterior.FitWarning)
 PUBLISHED = {"Pendulum-v1": ("pendulum.npz", -189.0), "CartPole-v1": ("cartpole.npz", 473.0)}
 SEEDS = range(5)
+# Apart from the large preset, so that tuning that does not move the bar.
+LARGE_EXPERT = Settings(random_steps=5000, width=128, batch=256, learning_rate=5e-4, discount=0.99)
 
 
 def mean_return(env, agent=None, episodes=100):
@@ -28,9 +30,9 @@ def mean_return(env, agent=None, episodes=100):
     return float(np.mean([episode.paid for episode in rollout.episodes(env, policy, episodes, 10_000, np.inf)]))
 
 
-def trained_on_truth(env, steps, scale, preset="small", seed=0):
+def trained_on_truth(env, steps, scale, settings=PRESETS["small"], seed=0):
     """The best checkpoint of our own learner on the environment's reward divided by `scale`."""
-    settings, one = PRESETS[preset], np.ones((1, 1), np.float32)
+    one = np.ones((1, 1), np.float32)
     reward = LearnedReward(Scaling(0 * one[0], scale * one[0]), ((one, 0 * one[0]),), 0.0, settings.discount)
 
     def paid(seen, _, rewards):
@@ -57,11 +59,11 @@ def published(name, seed):
     return as_lists(env, [episodes[i] for i in np.random.default_rng(seed).choice(len(episodes), 10, replace=False)])
 
 
-def own_expert(name, steps, scale, preset):
+def own_expert(name, steps, scale, settings):
     """Fifty episodes of an expert trained here, and its mean return."""
     env, path = gym.make(name), CACHE / f"{name}.npz"
     if not path.exists():
-        agent = trained_on_truth(env, steps, scale, preset)
+        agent = trained_on_truth(env, steps, scale, settings)
         episodes = rollout.episodes(env, agent.policy(Spaces.of(env), np.random.default_rng(0)), 50, 0, np.inf)
         observations, actions, ended = zip(*as_lists(env, episodes), strict=True)
         cuts = np.cumsum([len(own) for own in actions])[:-1]
@@ -120,7 +122,7 @@ def classic():
 
 
 def _unseen(name, scale):
-    (episodes, expert), env = own_expert(name, 100_000, scale, "small"), gym.make(name)
+    (episodes, expert), env = own_expert(name, 100_000, scale, PRESETS["small"]), gym.make(name)
     fits = [ulterior.fit(episodes[10 * seed : 10 * seed + 10], env=name, seed=seed, steps=50_000) for seed in SEEDS]
     _row(f"{name}, expert's return {expert:.0f}", [share(env, fit.agent, expert) for fit in fits])
 
@@ -136,7 +138,7 @@ def inverted_pendulum():
 
 
 def _locomotion(name):
-    (episodes, expert), env = own_expert(name, 300_000, 10, "large"), gym.make(name)
+    (episodes, expert), env = own_expert(name, 300_000, 10, LARGE_EXPERT), gym.make(name)
     report(name, f"expert's return {expert:.0f}")
     for seed in range(3):
         seconds, fit = timed(lambda: ulterior.fit(episodes[10 * seed :][:10], env=name, preset="large", seed=seed), 1)
