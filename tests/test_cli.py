@@ -226,3 +226,9 @@ def test_it_runs_with_no_writable_cache():
         "import encode; import polars; print(encode(polars.Series([7, 3])).codes)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[1 0]\n"
+
+
+def test_the_demo_leaves_a_picture_of_the_users_alone(run):
+    Path("mine").mkdir()
+    Path("mine/rewards.png").write_text("mine")
+    assert run("demo", "mine")[0] == 2 and Path("mine/rewards.png").read_text() == "mine"

@@ -48,6 +48,8 @@ def run(folder: Path) -> None:
     grid: dict[str, Any] = {name: folder / f"{name}.csv" for name in ("transitions", "features")}
     city: dict[str, Any] = {name: folder / "city" / f"{name}.csv" for name in ("links", "nodes")}
     demos, trips, picture = folder / "demos.csv", folder / "city" / "trips.csv", folder / "rewards.png"
+    if picture.exists() and not demos.exists():
+        raise InputError(f"{picture} exists and is not the demo's own. Give another folder: ulterior demo FOLDER.")
     with working() as progress:
         progress("simulating; the first run also compiles the planners")
         world = gridworld(20, features=3, discount=0.9)

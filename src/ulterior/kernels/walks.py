@@ -92,7 +92,7 @@ def best(tolls: Any, graph: Any, guide: Any, origins: Array, ends: Array, trips:
     link, starts, links, amounts, last = tolls
     notes, arcs, lengths = _notebook(guide), [0 for _ in range(0)], np.zeros(len(ends), np.int64)
     size = len(indptr) - 1
-    gained, seen, toll = np.empty(size), np.full(size, -1), np.zeros(link.max() + 2)
+    gained, seen, toll = np.empty(size), np.full(size, -1), np.zeros(max(link.max(), last.max()) + 2)
     via, came_from = np.empty(size, np.int64), np.empty(size, np.int64)
     for i, end in enumerate(ends):
         origin, final, own = origins[i], last[trips[i]], range(starts[trips[i]], starts[trips[i] + 1])
