@@ -44,10 +44,11 @@ def _grid(side, episodes):
     return {name: _write(f"{side}-{name}", table) for name, table in tables.items()} | {"discount": 0.95}
 
 
-def _city(side, trips):
+def _city(side, trips, care=1):
+    """Travellers who take more `care` keep closer to the best route."""
     network = ulterior.worlds.city(side, seed=21)
     kinds = [
-        ulterior.Routes(network, CITY | {"left_turn": weight}, by="link")
+        ulterior.Routes(network, {name: care * own for name, own in (CITY | {"left_turn": weight}).items()}, by="link")
         .simulate(trips // 2, seed=i)
         .with_columns(pl.col("trip") * 2 + i)
         for i, weight in enumerate((-0.3, -2.5))
@@ -69,7 +70,7 @@ def _cli(*arguments):
     )[0]
 
 
-def _table(inputs, fits, changed):
+def _fits(inputs, fits):
     """Each row: small in Python, small by command, large in Python, large by command."""
     for options in fits:
         ulterior.fit(**inputs[0] | options)  # Compile first.
@@ -81,6 +82,10 @@ def _table(inputs, fits, changed):
                 for t in (timed(lambda: ulterior.fit(**own | options), 1)[0], _cli("fit", *_flags(own | options)))
             ),
         )
+
+
+def _table(inputs, fits, changed):
+    _fits(inputs, fits)
     rows = {}
     for own in inputs:
         model, path, out = ulterior.fit(**own), CACHE / "all.ulterior", CACHE / "all-out"
@@ -131,6 +136,8 @@ def network():
         return model.world.with_features(change), ["--change", _write("changed", change)]
 
     _table([_city(12, 500), _city(60, 5000)], FITS, changed)
+    report("with careful travellers, for whom the divergence methods' weights are not 0")
+    _fits([_city(12, 500, care=6), _city(60, 5000, care=6)], [own for own in FITS if "method" in own])
 
 
 def _growth(sizes, fits):

@@ -221,7 +221,7 @@ def test_held_out_walks_are_scored_between_the_moves_never_seen(history):
     score = result.score([list("abdd"), list("xabcyycbaz"), list("acb")])
     stretches = result.score([list(walk) for walk in ("ab", "dd", "abc", "cba", "acb")])
     assert score.log_likelihood == pytest.approx(stretches.log_likelihood) and score.decisions == 8
-    assert "step 1: this move was never seen in fitting, nor were 5 more" in score.warnings[0]
+    assert "step 1: this move or place was never seen in fitting, nor were 5 more" in score.warnings[0]
     assert score.by_episode["episode"].to_list() == [0, 0, 1, 1, 2] and not stretches.warnings
 
 
@@ -231,3 +231,19 @@ def test_faults_in_a_features_table_name_their_cause(grid):
         world.with_features(table.rename({"action": "choice"}))
     with pytest.raises(InputError, match="row 3: there is no action 'nroth'"):
         world.with_features(table.with_columns(table["action"].clone().scatter(2, "nroth")))
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_an_ending_or_a_place_never_seen_is_left_out_too(ends):
+    result = fit([{"state": list("abcba"), "terminated": [0, 0, 0, 0, ends]}] * 3, discount=0.9, penalty=1)
+    score = result.score([{"state": list("abc"), "terminated": [0, 0, 1]}, {"state": ["z"]}])
+    assert score.log_likelihood == pytest.approx(result.score([list("abc")]).log_likelihood)
+    assert "nor were 1 more" in score.warnings[0]
+
+
+def test_models_are_compared_on_the_same_held_out_moves():
+    walks, held = [list("abcba"), list("bab")] * 5, [list("abacb")] * 12
+    same = [fit(walks, discount=0.9, penalty=1, history=history) for history in (0, 1)]
+    assert "never seen in fitting" in ulterior.compare(same, held).warnings[0]
+    with pytest.raises(InputError, match="from 'a' to 'c' was never seen"):
+        ulterior.compare([same[0], fit([*walks, list("acb")], discount=0.9, penalty=1)], held)

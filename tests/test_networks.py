@@ -327,6 +327,8 @@ def test_tntp_demand_is_the_same_as_its_table(town, tmp_path):
     path.write_text(text, newline="\r\n")
     table = {"origin": [1, 1, 4], "destination": [9, 12, 1], "demand": [10, 2.5, 5]}
     assert routes.flows(path).equals(routes.flows(table))
+    with pytest.raises(InputError, match="demand between nodes"):
+        Routes(*town[:2], by="link").flows(path)
     for broken, message in ((text[:-5], "totals 17.5, but it totals 12.5"), (text.replace("2.5", "2x"), "line 6")):
         path.write_text(broken)
         with pytest.raises(InputError, match=message):
@@ -341,4 +343,6 @@ def test_a_graphs_edges_stand_for_its_links():
     )
     for demos in (trips, table):
         assert fit(demos, network, use="cost").weights["cost"] == pytest.approx(-np.log(3))
+    answer = ulterior.what_if(fit(trips, network, use="cost"), change={"u": [1], "v": [2], "key": [1], "cost": [1]})
+    assert answer.table.filter(link="1-2-1")["after"].item() == pytest.approx(2)
     assert Routes(network.closing([(1, 2, 0)]), {"cost": -1}, by="link").probability(trips[3]) == pytest.approx(1)

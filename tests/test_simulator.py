@@ -60,6 +60,7 @@ def test_the_frozen_reward_teaches_a_fresh_agent_and_a_zero_reward_does_not(bala
     )
     with pytest.warns(FitWarning, match="does not yet behave like the demonstrations"):
         assert mean_return(idle := replace(balancer, learned=zero).train(steps=6000)) < 40 and not idle.converged
+    assert idle.train(arguments={"max_episode_steps": 50}, steps=500).converged  # which is the fit's verdict again
 
 
 def test_a_demonstrator_who_ends_episodes_is_imitated_too(balancer):
@@ -127,7 +128,7 @@ def test_the_environments_own_reward_is_never_used(ring_demos):
 
 
 def test_the_large_preset_learns_and_is_saved(balancing, tmp_path):
-    fit(balancing, env="CartPole-v1", preset="large", steps=10_000).save(tmp_path / "model")
+    fit(balancing, env="CartPole-v1", preset="large", steps=20_000).save(tmp_path / "model")
     assert mean_return(result := ulterior.load(tmp_path / "model"), 10) > 300 and result.settings.normalised
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from ..data.tables import Reader
 from ..errors import InputError, listing
 from ..fitting.options import refuse
+from ..network.formats import edge_links
 from ..network.network import Network
 from ..reading import AnyWorld
 from ..tabular.world import World
@@ -36,7 +37,7 @@ def _network(
             "To change some links, use --change."
         )
     new = old if links is None else Network.from_tables(links, turns, nodes, columns=reader)
-    new = new if change is None else new.with_features(reader(change, "changed links"))
+    new = new if change is None else new.with_features(edge_links(reader(change, "changed links")))
     return new if close is None else new.closing(close)
 
 

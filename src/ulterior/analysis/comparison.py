@@ -166,13 +166,18 @@ def compare(
     if not fits or not all(isinstance(fit, Fit | Mixture) for fit in fits.values()):
         raise InputError("Give one or more models of tabular worlds or networks.")
     rows, held, notes, cloning = [], {}, [], None
+    # Models that know different moves would each leave out others, and their scores could not be compared.
+    worlds = [fit.world for fit in fits.values()]
+    known = [world.base.pairs for world in worlds if not isinstance(world, Network) and world.estimated == "moves"]
+    whole = len(known) < len(fits) or not all(own.equals(known[0]) for own in known)
     for name, fit in fits.items():
         total, size = fit.log_likelihood, _parameters(fit)
         row: dict[str, Any] = {"model": name, "log_likelihood": total, "parameters": size, "aic": None, "bic": None}
         if total is not None and size is not None:
             row |= {"aic": 2 * size - 2 * total, "bic": size * np.log(fit.record.episodes) - 2 * total}
         if demos is not None:
-            score = fit.score(read := fit.read(demos, columns))
+            score = fit.score(read := fit.read(demos, columns, whole))
+            notes += [note for note in read.notes if note not in notes]
             notes += [f"{name} was fitted to these very episodes, so they are not held out."] * (
                 read.digest == fit.record.digest
             )

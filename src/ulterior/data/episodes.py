@@ -125,6 +125,8 @@ def from_lists(episodes: Any, unit: str, columns: tuple[str, ...], tupled: tuple
             if np.isscalar(episode[0]):
                 episode = [episode]
             elif isinstance(episode, np.ndarray) or (isinstance(episode, list) and isinstance(episode[0], tuple)):
+                if any(map(np.isscalar, episode)):
+                    raise InputError(f"{unit.capitalize()} {number} mixes tuples with single values.")
                 episode = list(zip_longest(*episode))
                 names = tupled if tupled and len(episode) > 1 else columns
             if len(episode) > len(names):

@@ -19,7 +19,7 @@ MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 ROLES = (
     "episode", "step", "state", "action", "next_state", "terminated", "weight", "probability", "policy", "trip", "link",
     "node", "from_node", "to_node", "from_link", "to_link", "directed", "x", "y", "length", "origin", "destination",
-    "demand", "obs",
+    "demand", "obs", "u", "v", "key",
 )  # fmt: skip
 _TRUTH = {"true": "1", "false": "0"}
 _FLAGS = {"yes": "1", "no": "0", "y": "1", "n": "0", "t": "1", "f": "0"}

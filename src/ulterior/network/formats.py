@@ -108,12 +108,12 @@ def read_demand(source: Any, reader: Reader) -> Table:
 
 
 def edge_links(table: Table) -> Table:
-    """Trips as a graph's edges, in columns u, v and [key], with the names that its links have."""
+    """A table of a graph's edges, in columns u, v and [key], with the names that its links have."""
     if "link" in table or "node" in table or "u" not in table or "v" not in table:
         return table
     parts = (table.ids(name) for name in ("u", "v", "key") if name in table)
     link = pl.concat_str([ids.labels.gather(ids.codes) for ids in parts], separator="-")
-    return replace(table, frame=table.frame.with_columns(link=link))
+    return replace(table, frame=table.frame.with_columns(link=link)[["link", *table.other_than("u", "v", "key")]])
 
 
 def _attribute(value: Any) -> str | None:

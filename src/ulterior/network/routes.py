@@ -156,6 +156,8 @@ class Routes:
                 raise InputError("Give a demand table: origin, destination, demand.")
             return self._starts.checked()[:3]
         table, ends = read_demand(demand, Reader()), []
+        if self.by != "node" and table.name.lower().endswith(".tntp"):
+            raise InputError(f"{table.name} is demand between nodes, and the places here are links. Give --by node.")
         nodes = self.network.nodes if self._by_default and self.by == "link" else None
         if nodes is not None and all(table.ids(end).among(nodes).min() >= 0 for end in ("origin", "destination")):
             raise InputError(

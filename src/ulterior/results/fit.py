@@ -260,9 +260,9 @@ class Fit(Shown):
             seed,
         )
 
-    def read(self, demos: Any, columns: Mapping[str, Any] | None = None) -> Any:
-        """Demonstrations in this model's world, under its column names and bins."""
-        read = demonstrations(demos, self.world, reader := Reader(columns, self.columns), held_out=True)
+    def read(self, demos: Any, columns: Mapping[str, Any] | None = None, whole: bool = False) -> Any:
+        """Demonstrations in this model's world, under its column names and bins; if `whole`, with no move left out."""
+        read = demonstrations(demos, self.world, reader := Reader(columns, self.columns), held_out=not whole)
         reader.check_used()
         return read
 

@@ -60,8 +60,8 @@ class Mixture(Shown):
             [own.select(pl.lit(i + 1).alias("kind"), pl.all()) for i, own in enumerate(tables)], how="diagonal"
         )
 
-    def read(self, demos: Any, columns: Mapping[str, Any] | None = None) -> Any:
-        return self.kinds[0].read(demos, columns)
+    def read(self, demos: Any, columns: Mapping[str, Any] | None = None, whole: bool = False) -> Any:
+        return self.kinds[0].read(demos, columns, whole)
 
     def _posterior(self, demos: Any) -> tuple[Array, Array]:
         return memberships(np.array(self.shares), np.array([kind.log_likelihoods(demos) for kind in self.kinds]))

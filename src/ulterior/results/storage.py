@@ -18,7 +18,8 @@ import polars as pl
 from ..data.files import FilePath, replacing
 from ..errors import InputError
 
-VERSION = 2  # Version 1 lacks `normalised` and `scattered` in `Settings`, and `profile` in `SimulatorFit`.
+# Version 1 lacks `normalised` and `scattered` in `Settings`, and `profile` and `verdict` in `SimulatorFit`.
+VERSION = 2
 _TYPES = {
     "Table": "data.tables",
     "Source": "data.features",

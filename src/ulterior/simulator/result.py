@@ -48,6 +48,7 @@ class SimulatorFit(Shown):
     arguments: Mapping[str, float] = field(default_factory=dict)  # of the environment
     given: tuple[Any, Callable[..., Any] | None] = (None, None)  # a custom environment and features; never saved
     profile: Array | None = None  # the judge's view of the demonstrations, while the environment is still theirs
+    verdict: tuple[bool, str] | None = None  # the fit's own `converged` and `reason`, once a fresh agent has them
 
     log_likelihood = None
 
@@ -220,12 +221,15 @@ class SimulatorFit(Shown):
         if agent is None:
             raise FitError("Training diverged on this reward.")
         trained = f"a fresh agent, trained on the frozen reward for {rounds['step'][-1]:,} steps,"
+        converged, reason = verdict = self.verdict or (self.converged, self.reason)
         fresh = replace(
             self,
+            verdict=verdict,
+            converged=converged,
             env_id=plain_id(env, made),
             arguments=arguments or {},
             agent=agent,
-            reason=f"{trained} has no demonstrations to be judged by" if self.converged else self.reason,
+            reason=f"{trained} has no demonstrations to be judged by" if converged else reason,
             rounds=rounds,
             measures={"learned_reward_a_step": float(rounds["learned_reward"].to_numpy().max())},
             given=(custom(env, made), self.given[1]),

@@ -14,7 +14,7 @@ from ..kernels.jit import Array, in_parallel, spans
 from .contest import TabularContest
 from .likelihood import TabularLikelihood
 from .log import CONTINUOUS, Log
-from .world import World
+from .world import END, World
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ def index(log: Log, world: World) -> Demos:
         return episodes.error(decision if rows is None else np.flatnonzero(rows)[decision], problem)
 
     def name(code: int) -> str:
-        return repr(str(world.states[int(code)]))
+        return repr(END if code < 0 else str(world.states[int(code)]))
 
     if world.horizon is not None and lengths.max() > world.horizon:
         problem = f"the episode has {lengths.max():,} decisions, more than the horizon of {world.horizon:,}."

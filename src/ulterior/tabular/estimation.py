@@ -105,7 +105,13 @@ def seen_stretches(log: Log, world: World) -> Log:
     following = np.roll(state, -1)
     following[last] = log.state._replace(codes=log.final).among(world.states)
     unseen = world.pair(state, following) < 0
-    unseen[last] &= log.final >= 0
+    lone = (last == episodes.starts[:-1]) & (state[last] < 0)
+    unseen[last] &= (log.final >= 0) | lone
+    # A step marked as terminated leads to `(end)`, unless it has a terminal state of its own.
+    ending = (last - log.closing)[log.terminated & (last - log.closing >= episodes.starts[:-1])]
+    ending = ending[(following[ending] < 0) | ~world.dynamics.terminal[following[ending]]]
+    unknown = (following[ending] < 0) & ~np.isin(ending, last)
+    unseen[ending] = (world.pair(state[ending], np.full(len(ending), world.end)) < 0) | unknown
     if not unseen.any():
         return log
     rows = np.flatnonzero(state >= 0)
@@ -116,7 +122,9 @@ def seen_stretches(log: Log, world: World) -> Log:
         raise episodes.error(unseen.argmax(), "neither this move nor any other in the file was seen in fitting.")
     owner = np.searchsorted(last, ends)
     whole = ~unseen[ends]  # whether a stretch lasts to its episode's end
-    note = episodes.error(unseen.argmax(), f"this move was never seen in fitting, nor were {unseen.sum() - 1:,} more.")
+    note = episodes.error(
+        unseen.argmax(), f"this move or place was never seen in fitting, nor were {unseen.sum() - 1:,} more."
+    )
     stretches = episodes._replace(
         table=episodes.table.take(rows),
         labels=episodes.labels.gather(owner),
