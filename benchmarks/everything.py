@@ -1,6 +1,7 @@
 """Every method, reward, reader and command, on a small and a large input, through Python and the command line."""
 
 import json
+import shutil
 import subprocess
 import sys
 import warnings
@@ -20,6 +21,7 @@ FITS = [
     *({"method": name} for name in ("apprenticeship", "max-margin", "divergence-margin", "lagrangian")),
     {"bootstrap": 200}, {"folds": 5},
 ]  # fmt: skip
+TWIN = CACHE / "all-twin.ulterior"  # to compare a model with
 GROWN = [own for own in FITS if own and "history" not in own]
 
 
@@ -90,6 +92,7 @@ def _table(inputs, fits, changed):
     for own in inputs:
         model, path, out = ulterior.fit(**own), CACHE / "all.ulterior", CACHE / "all-out"
         model.save(path)
+        model.save(TWIN)
         (world, flags), count = changed(model), int(model.record.episodes)
         jobs = {
             "save": (lambda m: m.save(path), None),
@@ -97,7 +100,7 @@ def _table(inputs, fits, changed):
             "score": (lambda m: m.score(own["demos"]), ["score", path, own["demos"]]),
             "simulate": (lambda m: m.simulate(count), ["simulate", path, "--episodes", count, "--out", f"{out}.csv"]),
             "what-if": (lambda m: ulterior.what_if(m, world), ["what-if", path, *flags]),
-            "compare": (lambda m: ulterior.compare([m, m]), ["compare", path, path]),
+            "compare": (lambda m: ulterior.compare([m, m]), ["compare", path, TWIN]),
             "report": (lambda m: ulterior.report(m, f"{out}.html"), ["report", path, "--out", f"{out}.html"]),
         }
         if "links" in own:
@@ -149,12 +152,14 @@ def _growth(sizes, fits):
             "score": ["score", path, own["demos"]],
             "simulate": ["simulate", path, "--episodes", count, "--out", f"{out}.csv"],
             "what-if": ["what-if", path, *change],
-            "compare": ["compare", path, path],
+            "compare": ["compare", path, TWIN],
             "report": ["report", path, "--out", f"{out}.html"],
         }
         rows.setdefault("rows of demonstrations", []).append((len(pl.read_csv(own["demos"])), np.nan))
         for name, arguments in jobs.items():
             rows.setdefault(name, []).append(command(*arguments))
+            if name == "fit and save":
+                shutil.copy(path, TWIN)
     for name, (usual, tenfold) in rows.items():
         report(name, *usual, *tenfold, *np.divide(tenfold, usual))
 
@@ -167,7 +172,9 @@ def tabular_growth():
 
 def network_growth():
     """12,000 links with 5,000 trips, against ten times the links and, since trips get longer, the rows."""
-    _growth([(_city(side, count), count, ["--close", 5]) for side, count in ((60, 5000), (190, 16_000))], GROWN)
+    cities = [(_city(side, count), count, ["--close", 5]) for side, count in ((60, 5000), (190, 16_000))]
+    # The other fits repeat the first one's gradient, for minutes at this size.
+    _growth(cities, [own for own in GROWN if "method" in own or "folds" in own])
 
 
 def readers():

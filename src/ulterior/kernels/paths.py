@@ -79,10 +79,12 @@ class Paths:
             self.rewards, self._finite = rewards, {}
 
     def _weights(self, algebra: Algebra) -> Array:
+        if algebra == BEST and not self.rewards.any():
+            # Every route ties, and a search would try them all. Tiny unequal costs lead it straight to one.
+            return -1e-12 * np.random.default_rng(0).uniform(1, 2, len(self.rewards))
         if algebra == BEST and self.rewards.max() >= 0:
-            # A cycle that breaks even, as at a margin method's optimum, must not gain by rounding. And under
-            # no reward at all, a search needs something to lead it.
-            return self.rewards - (1e-7 * np.abs(self.rewards).max() or 2.0**-40)
+            # A cycle that breaks even, as at a margin method's optimum, must not gain by rounding.
+            return self.rewards - 1e-7 * np.abs(self.rewards).max()
         return np.exp(self.rewards) if algebra == SUM else self.rewards
 
     def _ready(self, algebra: Algebra) -> bool:
