@@ -139,7 +139,7 @@ def network():
         return model.world.with_features(change), ["--change", _write("changed", change)]
 
     _table([_city(12, 500), _city(60, 5000)], FITS, changed)
-    report("with careful travellers, for whom the divergence methods' weights are not 0")
+    report("with careful travellers")
     _fits([_city(12, 500, care=6), _city(60, 5000, care=6)], [own for own in FITS if "method" in own])
 
 
