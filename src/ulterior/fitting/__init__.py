@@ -1,14 +1,14 @@
 """The one way in: `fit`, which reads the inputs, runs a method and builds the result."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from ..data.files import FilePath
-from ..data.tables import Reader
+from ..data.tables import Names, Reader
 from ..errors import FitWarning, InputError
 from ..kernels.jit import single_threaded_blas
 from ..methods.estimate import Estimate
@@ -88,7 +88,7 @@ def fit(
     nodes: Any = None,
     coordinates: str | None = None,
     env: Any = None,
-    columns: Mapping[str, str | Sequence[str]] | None = None,
+    columns: Names | None = None,
     **options: Any,
 ) -> Any:
     """Recover the reward that explains `demos`. It mirrors `ulterior fit`.

@@ -129,9 +129,8 @@ class ShardedTrips:
         sources: list[Any]
         if isinstance(source, str | os.PathLike) and Path(source).is_dir():
             sources = [path.resolve() for path in parquet_parts(source)]
-            reader(
-                Table(str(sources[0]), pl.read_parquet(sources[0], n_rows=100, glob=False)), "trips"
-            )  # for `check_used`
+            # The workers read with copies of the reader, so this one must see the columns for `check_used`.
+            reader(Table(str(sources[0]), pl.read_parquet(sources[0], n_rows=100, glob=False)), "trips")
         else:
             table = standard_names(demos_table(source, reader, trips=True))
             trips = table.ids("trip")

@@ -178,7 +178,7 @@ class Paths:
     def connected(self, pairs: Pairs) -> Array:
         """Whether each pair has a path."""
         other = Paths(self.graph)
-        other.load(np.zeros(len(self.graph.tail)))
+        other.load(np.full(len(self.graph.tail), -1.0))  # Any costs will do, and these need no ties broken.
         other._ready(BEST)
         return other._sums(BEST, pairs, None)[0] > -np.inf
 

@@ -40,7 +40,8 @@ class RouteContest:
         self.trips, self.routing, self.paths = trips, trips.routing, Paths(trips.routing)
         self.expert, self.shares = _visits(trips, trips.weights), trips.weights / trips.weights.sum()
         self.tolls = None
-        self.recent: deque[tuple[sp.csr_array, Array]] = deque(maxlen=6)
+        # Only the divergence methods look back at earlier routes.
+        self.recent: deque[tuple[sp.csr_array, Array]] = deque(maxlen=1 if divergence is None else 6)
         if divergence is not None:
             links, trip, lengths = trips.driven
             if trips.unit == "link":  # The first link is no choice.

@@ -10,7 +10,7 @@ import polars as pl
 
 from ..data.features import ZERO, Selection, Source
 from ..data.labels import locate
-from ..data.tables import Reader, Table, key
+from ..data.tables import Names, Reader, Table, key
 from ..errors import InputError, listing, require_memory
 from ..kernels.histories import Histories, histories
 from ..kernels.jit import Array, pointers, ranges
@@ -83,7 +83,7 @@ class Network:
         nodes: Any = None,
         *,
         coordinates: str | None = None,
-        columns: Mapping[str, str | Sequence[str]] | Reader | None = None,
+        columns: Names | Reader | None = None,
     ) -> "Network":
         """From tables of links, turns and nodes; TNTP files; a GMNS folder or its tables; or a GraphML file.
 

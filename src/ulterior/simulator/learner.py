@@ -69,7 +69,6 @@ class Learner:
     ) -> None:
         self.env, self.settings, self.spaces, self.inputs = env, settings, Spaces.of(env), inputs
         self.rng, self.frozen, self.size, self.claimed = np.random.default_rng(seed), reward, 0, 0.0
-        self.linear = linear
         require_memory(
             16.0 * steps * (self.spaces.observations + self.spaces.actions), f"{steps:,} steps", "Take fewer."
         )
@@ -122,7 +121,8 @@ class Learner:
         shown = self.reward_scaling(expert["inputs"][self._shown(rows.shape, expert["weights"])])
         made = self.reward_scaling(self.memory["inputs"][rows])
         # Some are scattered by up to 30 deviations, or a fresh agent finds high rewards where the learner never went.
-        if not self.linear and (far := made[:, batch // 8 :][:, : int(batch * self.settings.scattered)]).size:
+        neural = len(self.state.reward) > 1
+        if neural and (far := made[:, batch // 8 :][:, : int(batch * self.settings.scattered)]).size:
             far += (
                 rng.standard_normal(far.shape) * (rng.random(far.shape) < 0.25) * 30 ** rng.random((*far.shape[:2], 1))
             )

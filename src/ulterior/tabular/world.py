@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from ..data.features import ABSENT, Selection, Source
 from ..data.labels import union
-from ..data.tables import Reader, Table
+from ..data.tables import Names, Reader, Table
 from ..errors import InputError, listing
 from ..kernels.dynamics import Dynamics
 from ..kernels.jit import Array, in_parallel, kernel, pointers, spans
@@ -87,7 +87,7 @@ class World:
         *,
         discount: float | None = None,
         horizon: int | None = None,
-        columns: Mapping[str, str | Sequence[str]] | Reader | None = None,
+        columns: Names | Reader | None = None,
         bins: Mapping[str, float] | Coding | None = None,
     ) -> "World":
         """From a table of state, action, next_state and probability, and one of features."""
