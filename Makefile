@@ -27,5 +27,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[cluster,graphs,gym,neural,dev]'
+	$(BIN)/pip install --quiet --editable '.[cluster,graphs,gym,neural,tables,dev]'
 	touch $@ .venv/core

@@ -12,7 +12,7 @@ import polars as pl
 from common import CACHE, command, report, run, timed
 
 import ulterior
-from ulterior.network.generators import city_tables
+from ulterior.worlds.network.generators import city_tables
 
 warnings.simplefilter("ignore", ulterior.FitWarning)
 CITY = {"minutes": -2.0, "left_turn": -0.8, "u_turn": -3.0, "link_constant": -0.7}

@@ -7,9 +7,8 @@ import numpy as np
 from common import report, run, tabular_problem, timed
 
 import ulterior
-from ulterior.data.tables import Reader
-from ulterior.reading import demonstrations
-from ulterior.tabular.planning import following
+from ulterior.data.reader import Reader
+from ulterior.worlds.tabular.planning import following
 
 warnings.simplefilter("ignore", ulterior.FitWarning)
 
@@ -67,7 +66,7 @@ def against_the_textbook():
     """Method, our rounds and seconds, the textbook loop's to the same accuracy, and the ratio."""
     world, reward = abbeel_ng(0)
     demos = ulterior.plan(world, reward, soft=False).simulate(100, steps=100, seed=0)
-    contest = demonstrations(demos, world, Reader()).contest("disagreement")
+    contest = world.read(demos, Reader()).contest("disagreement")
     for method, tolerance in (("apprenticeship", 3e-3), ("divergence-margin", 1e-2)):
         seconds, result = timed(lambda: ulterior.fit(demos, world, method=method, tolerance=tolerance), 2)
         features = result.features.values / result.features.scale[:, None]
@@ -92,7 +91,7 @@ def against_the_textbook():
         theirs = time.perf_counter() - started
         report(
             method,
-            result.estimate.iterations,
+            result.estimate.diagnostics.iterations,
             seconds,
             rounds,
             theirs,
@@ -145,7 +144,12 @@ def rounds():
     causal = timed(lambda: ulterior.fit(demos, world))[0]
     for method in ("apprenticeship", "divergence-margin", "lagrangian"):
         seconds, result = timed(lambda: ulterior.fit(demos, world, method=method), 2)
-        report(method, result.estimate.iterations, seconds, seconds / result.estimate.iterations / causal)
+        report(
+            method,
+            result.estimate.diagnostics.iterations,
+            seconds,
+            seconds / result.estimate.diagnostics.iterations / causal,
+        )
 
 
 if __name__ == "__main__":

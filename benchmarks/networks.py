@@ -8,10 +8,9 @@ from scipy.optimize import minimize
 from scipy.sparse.linalg import splu
 
 import ulterior
-from ulterior.data.features import encode_features
-from ulterior.data.tables import Reader
-from ulterior.network.formats import _read_tntp
-from ulterior.reading import demonstrations
+from ulterior.data.features import Features
+from ulterior.data.reader import Reader
+from ulterior.worlds.network.tntp import read_table
 
 TRUTH = {"free_flow_time": -1.0, "link_constant": -0.6, "left_turn": -0.5, "u_turn": -4.0}
 
@@ -20,7 +19,7 @@ class Baseline:
     """The log-likelihood and its gradient by the reward, plainly in SciPy."""
 
     def __init__(self, network, table):
-        trips = demonstrations(table, network, Reader())
+        trips = network.read(table, Reader()).records
         self.routing, self.pairs, self.counts = (
             trips.routing,
             trips.pairs,
@@ -51,7 +50,7 @@ class Baseline:
             value -= self.demand[own] @ np.log(sums)
             for ahead, behind in zip(factor.solve(sources, "T").T, backward.T, strict=True):
                 slopes += ahead[graph.tail] * behind[graph.head]
-        return value, graph.by_move(self.counts - slopes * np.exp(rewards), self.moves)
+        return value, graph.by_move(self.counts - slopes * np.exp(rewards))
 
     def scaled_seconds(self, reward):
         """One factorisation, and the solves scaled up from 128 destinations."""
@@ -117,7 +116,7 @@ def sydney():
 
 def sixteen_sydneys():
     """A 4 × 4 grid of copies, each joined to its neighbours by 20 two-way links at its edges."""
-    links, nodes = (_read_tntp(path)[0].frame.cast(pl.Float64) for path in sydney_files().values())
+    links, nodes = (read_table(path)[0].frame.cast(pl.Float64) for path in sydney_files().values())
     links = links.select(
         from_node=pl.col("init_node").cast(int), to_node=pl.col("term_node").cast(int), free_flow_time="free_flow_time"
     )
@@ -167,7 +166,7 @@ def borlange():
     """A whole fit: the baseline's seconds under L-BFGS, ours with standard errors, the ratio, and both optima."""
     folder, use = data("borlange"), ["time", "left_turn", "link_constant", "u_turn"]
     network = ulterior.Network.from_tables(folder / "links.csv", folder / "turns.csv")
-    baseline, features = Baseline(network, folder / "trips.csv"), encode_features(network, use).values
+    baseline, features = Baseline(network, folder / "trips.csv"), Features.select(network, use).values
 
     def loss(weights):
         value, slope = baseline(weights @ features)

@@ -7,13 +7,14 @@ from tabular import for_peers
 
 import ulterior
 from ulterior import worlds
-from ulterior.data.features import encode_features
-from ulterior.data.tables import Reader
+from ulterior.choice.base import Choice
+from ulterior.data.features import Features
+from ulterior.data.reader import Reader
+from ulterior.estimators.adam import ascent
 from ulterior.kernels.jit import single_threaded_blas
-from ulterior.methods.descent import _ascent
-from ulterior.reading import demonstrations
-from ulterior.rewards.families import Linear
-from ulterior.rewards.neural import NeuralFamily
+from ulterior.models.model import Model
+from ulterior.models.objective import Objective
+from ulterior.rewards.neural import NeuralReward
 
 
 def held_out():
@@ -80,18 +81,22 @@ def nonlinear():
 
 def _step_costs(world, table, truth):
     """Seconds for a whole neural step, for the network's two passes, and for a warm planning step."""
-    demos, features = demonstrations(table, world, Reader()), encode_features(world, list(truth))
-    likelihood, start = demos.likelihood("causal"), np.array(list(truth.values())) * features.scale
-    family, count = NeuralFamily(features, Linear(features), start, 0), 30
+    demos, features = world.read(table, Reader()), Features.select(world, list(truth))
+    reward, count = NeuralReward.new(world, features, 0), 30
+    objective = Objective(Model(reward, Choice("causal")), demos)
+    start = reward.start
+    start[: len(truth)] = list(truth.values())
+
+    def plan(by_move):
+        objective.likelihood.evaluate(by_move, np.empty(0), demos.weights, 1e-2).pullback(rough=1e-3)
+
     with single_threaded_blas():
-        steps = _ascent(likelihood, family, family.start, [1e-3] * (count + 10), float(demos.decisions.sum()), 0.0)
-        points = [next(steps)[0] for _ in range(10)]
-        whole, later = timed(lambda: [point for point, _ in steps], 1)
-        rewards, slope = [family(point)[0] for point in later], np.ones(world.moves)
-        network = timed(lambda: family(points[-1])[1](slope), 10)[0]
-        planning = timed(
-            lambda: [(likelihood.evaluate(reward, 1e-2), likelihood.gradient(1e-3)) for reward in rewards], 1
-        )[0]
+        steps = ascent(objective, objective.coordinates.point(start), [1e-3] * (count + 10), demos.mass)
+        warmed = [objective.values(next(steps).point) for _ in range(10)][-1]
+        whole, later = timed(lambda: [position.point for position in steps], 1)
+        rewards = [reward(objective.values(point)[None])[0][0] for point in later]
+        network = timed(lambda: reward(warmed[None])[1](np.ones((1, world.moves))), 10)[0]
+        planning = timed(lambda: list(map(plan, rewards)), 1)[0]
     return whole / count, network, planning / count
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from common import CACHE, HERE, data, peer, report, run, timed
 
 import ulterior
-from ulterior.data.tables import Reader
-from ulterior.simulator import rollout
-from ulterior.simulator.demonstrations import read_episodes
-from ulterior.simulator.learner import Learner
-from ulterior.simulator.reward import LearnedReward
-from ulterior.simulator.settings import PRESETS, Settings
-from ulterior.simulator.spaces import Scaling, Spaces
+from ulterior.data.reader import Reader
+from ulterior.estimators.sampled.learner import Learner
+from ulterior.worlds.simulator import rollout
+from ulterior.worlds.simulator.demonstrations import read_episodes
+from ulterior.worlds.simulator.reward import LearnedReward
+from ulterior.worlds.simulator.settings import PRESETS, Settings
+from ulterior.worlds.simulator.spaces import Scaling, Spaces
 
 warnings.simplefilter("ignore", ulterior.FitWarning)
 PUBLISHED = {"Pendulum-v1": ("pendulum.npz", -189.0), "CartPole-v1": ("cartpole.npz", 473.0)}

@@ -10,8 +10,7 @@ import scipy.sparse as sp
 from common import CACHE, command, data, peer, report, run, tabular_problem, timed
 
 import ulterior
-from ulterior.data.tables import Reader
-from ulterior.reading import demonstrations
+from ulterior.data.reader import Reader
 
 
 def whole_fit(demos, world, **options):
@@ -61,7 +60,7 @@ def peers():
             theirs["seconds"],
             seconds,
             theirs["seconds"] / seconds,
-            np.abs(result.estimate.weights - theirs["weights"]).max(),
+            np.abs(result.estimate.values - theirs["weights"]).max(),
         )
 
 
@@ -76,7 +75,12 @@ def products():
                 table.write_parquet(path)
             reading = timed(lambda: ulterior.World.from_tables(*paths))[0]
             report(
-                kind, side**2, seconds, result.estimate.iterations, seconds / product(world), reading / product(world)
+                kind,
+                side**2,
+                seconds,
+                result.estimate.diagnostics.iterations,
+                seconds / product(world),
+                reading / product(world),
             )
 
 
@@ -108,10 +112,7 @@ def loading():
     demos = ulterior.plan(world, truth).simulate(100_000, steps=100, seed=0)[["episode", "state", "action"]]
     for name, read in (("demos.csv", pl.read_csv), ("demos.parquet", pl.read_parquet)):
         ulterior.export(demos, CACHE / name)
-        theirs, ours = (
-            timed(lambda: read(CACHE / name))[0],
-            timed(lambda: demonstrations(CACHE / name, world, Reader()))[0],
-        )
+        theirs, ours = (timed(lambda: read(CACHE / name))[0], timed(lambda: world.read(CACHE / name, Reader()))[0])
         report(name, theirs, ours, ours / theirs)
 
 

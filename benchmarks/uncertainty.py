@@ -13,7 +13,7 @@ CITY = {"minutes": -2.5, "left_turn": -0.7, "u_turn": -3.0, "link_constant": -0.
 
 def _study(label, truth, fits, kinds=(None,)):
     truth, fits = np.array(list(truth.values())), list(fits)
-    size = np.mean([own.estimate.weights @ truth / (truth @ truth) for own in fits])
+    size = np.mean([own.estimate.values @ truth / (truth @ truth) for own in fits])
     for kind in kinds:
         bounds = np.array([own.intervals(kind=kind)[["low", "high"]].to_numpy().T for own in fits])
         covered = ((bounds[:, 0] <= truth) & (truth <= bounds[:, 1])).mean(axis=0)

@@ -9,7 +9,7 @@ from scipy.stats import chi2
 
 import ulterior
 from ulterior import InputError, Network, Routes, World, compare, fit, plan, reward_distance, what_if
-from ulterior.methods.resampling import redrawn
+from ulterior.estimators.resampling import redrawn
 
 
 def covered(results, truth):
@@ -68,7 +68,9 @@ def test_a_bootstrap_draw_is_a_refit(case, request):
     unit = demos.columns[0]
     weights = redrawn(np.ones(demos[unit].n_unique()), 4, 7)
     refit = fit(demos.with_columns(weight=weights[demos[unit]]), world, use=list(truth))
-    assert np.abs((result.estimate.draws[7] - values(refit.weights)) / values(result.std_errors)).max() < 0.02
+    assert (
+        np.abs((result.estimate.uncertainty.draws[7] - values(refit.weights)) / values(result.std_errors)).max() < 0.02
+    )
 
 
 def test_margin_methods_get_intervals_from_the_bootstrap(grid):
@@ -79,12 +81,12 @@ def test_margin_methods_get_intervals_from_the_bootstrap(grid):
 
 
 def test_folds_equal_fitting_and_scoring_by_hand(grid):
-    from ulterior.methods.descent import folds
+    from ulterior.estimators.likelihood import draw_folds
 
     world, _, demos = grid
     result = fit(demos, world, folds=4)
-    held = pl.Series(folds(result.read(demos), 4, 0)[demos["episode"]] == 2)
-    assert result.record.held_out["log_likelihood"][2] == pytest.approx(
+    held = pl.Series(draw_folds(result.read(demos), 4, 0)[demos["episode"]] == 2)
+    assert result.estimate.diagnostics.folds["log_likelihood"][2] == pytest.approx(
         fit(demos.filter(~held), world).score(demos.filter(held)).log_likelihood, abs=1e-4
     )
 
@@ -93,7 +95,7 @@ def test_the_discount_is_estimated_or_said_to_be_unknown():
     world = ulterior.worlds.gridworld(8, features=3, discount=0.7)
     demos = plan(world, {"f0": 2, "f1": -1}).simulate(3000, steps=6, seed=0)
     result = fit(demos, world, discount="estimate")
-    estimate, low, high = result.estimate.discount
+    estimate, (low, high) = result.parameters["discount"], result.estimate.uncertainty.profiles["discount"]
     assert low < 0.7 < high < low + 0.3 and result.world.discount == estimate
     assert fit(demos, world, discount=low).log_likelihood == pytest.approx(result.log_likelihood - 1.9207, abs=0.01)
     assert "cannot tell" in fit(demos[:30], world, discount="estimate").warnings[0]
@@ -139,7 +141,9 @@ def test_comparison_picks_the_valid_test(town):
 
 def test_behaviour_cloning_is_the_smoothed_action_shares(grid):
     world, _, demos = grid
-    counts = np.bincount(pairs := fit(demos, world).read(demos).pair, minlength=world.moves).reshape(-1, 4) + 0.5
+    counts = (
+        np.bincount(pairs := fit(demos, world).read(demos).decisions.pair, minlength=world.moves).reshape(-1, 4) + 0.5
+    )
     expected = np.log(counts / counts.sum(axis=1, keepdims=True)).ravel()[pairs].sum()
     assert compare([fit(demos, world)], demos).models["held_out"][1] == pytest.approx(expected)
 
@@ -189,7 +193,7 @@ def test_a_tabular_what_if_equals_planning_from_scratch(grid):
 
 @pytest.mark.parametrize("reward", ["linear", "tabular"])
 def test_a_closed_link_and_a_toll_equal_the_rebuilt_network(town, reward):
-    from ulterior.network.generators import city_tables
+    from ulterior.worlds.network.generators import city_tables
 
     network, truth, trips = town
     result, (links, nodes) = fit(trips, network, use=list(truth), reward=reward), city_tables(7)
@@ -227,7 +231,7 @@ def test_a_what_if_and_a_score_read_tables_under_the_models_column_names(grid):
     model = fit(demos.drop("next_state").rename(names), world, columns=names)
     answer = what_if(model, features=changed.rename(names))
     assert answer.table.equals(what_if(model, world.with_features(changed)).table) and answer.value_change.low > 0
-    with pytest.raises(InputError, match="--features has no effect"):
+    with pytest.raises(InputError, match="`features` has no effect"):
         what_if(model, world, features=changed)
     with pytest.raises(InputError, match="no table has the column 'frequency'"):
         model.score(demos, columns={"weight": "frequency"})
@@ -255,5 +259,5 @@ def test_each_kinds_intervals_allow_for_estimated_dynamics():
         mixture = fit(demos, features=world.feature_table(), discount=0.9, kinds=2)
         for kind, truth in zip(mixture.kinds, truths, strict=True):
             hits += [low < truth[name] < high for name, _, low, high in kind.intervals().rows()]
-            assert (np.diag(kind.estimate.added) > 0).all()
+            assert (np.diag(kind.estimate.uncertainty.added) > 0).all()
     assert np.mean(hits) > 0.85

@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import ulterior
-from ulterior.network.generators import city_tables
+from ulterior.worlds.network.generators import city_tables
 
 COMMAND = [sys.executable, "-m", "ulterior"]
 TABULAR = ["demos.csv", "--transitions", "transitions.csv", "--features", "features.csv", "--discount", "0.9"]

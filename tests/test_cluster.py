@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from reference import values
 
 from ulterior import InputError, fit
-from ulterior.network.generators import city_tables
+from ulterior.worlds.network.generators import city_tables
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +57,10 @@ def test_a_sharded_fit_equals_the_local_one(client, town, parts):
 
 def test_draws_and_folds_spread(client, grid):
     shared, local = (fit(grid[2], grid[0], bootstrap=40, folds=3, client=own) for own in (client, None))
-    assert_allclose(shared.estimate.draws, local.estimate.draws, atol=1e-3)
-    assert_allclose(shared.record.held_out["log_likelihood"], local.record.held_out["log_likelihood"])
+    assert_allclose(shared.estimate.uncertainty.draws, local.estimate.uncertainty.draws, atol=1e-3)
+    assert_allclose(
+        shared.estimate.diagnostics.folds["log_likelihood"], local.estimate.diagnostics.folds["log_likelihood"]
+    )
 
 
 def test_the_command_line_and_a_workers_error(client, town, parts, run):

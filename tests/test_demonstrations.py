@@ -33,7 +33,7 @@ def test_a_file_a_frame_and_lists_give_one_fit(grid, tmp_path):
 def test_a_missing_final_state_is_not_borrowed(grid):
     world = grid[0]
     demos = fit(grid[2], world).read([([0, 1, 2], ["east", "east"]), ([7], ["north"]), ([30, 31], ["east"])])
-    assert demos.following.tolist() == [1, 2, -1, 31]
+    assert demos.decisions.following.tolist() == [1, 2, -1, 31]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_missing_final_state_is_not_borrowed(grid):
         ({"weight": [-1, -1, -1]}, "negative"),
         ({"terminated": [1, 0, 0]}, "yet the episode goes on"),
         ({"terminated": [0, 0, 1]}, "no terminal state"),
-        ({"state": [0.13, 1.7, 2.9]}, "--bin"),
+        ({"state": [0.13, 1.7, 2.9]}, "`bins="),
     ],
 )
 def test_a_bad_row_is_named(grid, change, message):
@@ -65,7 +65,7 @@ def test_measurements_are_refused_not_cast():
         {"episode": [0] * 20, "obs_0": readings[:, 0]},
         [(readings, [0, 1] * 10)],
     ):
-        with pytest.raises(InputError, match=r"--bin.*--env"):
+        with pytest.raises(InputError, match=r"`bins=.*`env="):
             fit(demos, discount=0.9)
 
 
@@ -152,7 +152,7 @@ def test_bins_make_states_features_and_a_map(tmp_path):
     )
     result = fit(track, bins={"east": 0.1, "north": 0.1}, columns={"episode": "animal"}, discount=0.9)
     assert np.abs((values(result.weights) - [1, -0.5]) / values(result.std_errors)).max() < 3
-    assert result.world.states[0] == "0.05|0.05" and result.world.places[-1].tolist() == [0.45, 0.45]
+    assert result.world.states[0] == "0.05|0.05" and result.world.positions[-1].tolist() == [0.45, 0.45]
     result.save(tmp_path / "model")
     loaded = ulterior.load(tmp_path / "model")
     assert loaded.score(track).log_likelihood == pytest.approx(result.log_likelihood)
@@ -206,7 +206,7 @@ def test_dates_order_the_rows_and_a_missing_month_is_noted(form):
     months = [10, 1, 2, 3, 4, 5, 9]
     demos = {"episode": [0] * 7, "step": [form.format(month) for month in months], "state": months}
     result = fit(demos, discount=0.5)
-    assert result.read(demos).state.tolist() == list(range(6)) and "the step skips" in result.warnings[-1]
+    assert result.read(demos).decisions.state.tolist() == list(range(6)) and "the step skips" in result.warnings[-1]
 
 
 @pytest.mark.parametrize("stray", ["NA", "Keep"])
@@ -227,7 +227,7 @@ def test_held_out_walks_are_scored_between_the_moves_never_seen(history):
 
 def test_faults_in_a_features_table_name_their_cause(grid):
     world, table = grid[0], grid[0].feature_table()
-    with pytest.raises(InputError, match="If the rows differ by action, give --column action="):
+    with pytest.raises(InputError, match=r"If the rows differ by action, give `columns=\{'action': "):
         world.with_features(table.rename({"action": "choice"}))
     with pytest.raises(InputError, match="row 3: there is no action 'nroth'"):
         world.with_features(table.with_columns(table["action"].clone().scatter(2, "nroth")))

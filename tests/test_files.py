@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import ulterior
 from ulterior import FitError, InputError, fit
-from ulterior.network.generators import city_tables
+from ulterior.worlds.network.generators import city_tables
 
 
 def header(change):
@@ -156,10 +156,10 @@ def rewritten(saved, path, change, compression=zipfile.ZIP_STORED):
 def test_newer_packed_and_pickled_models_are_refused(saved, tmp_path):
     np.save(pickled := io.BytesIO(), np.array([print], object))
     for change, compression, message in [
-        (lambda _, body: body.replace(b'"version": 2', b'"version": 3'), 0, "version 3.*Upgrade"),
+        (lambda _, body: body.replace(b'"version": 3', b'"version": 4'), 0, "version 4.*Upgrade"),
         (lambda _, body: body + b" " * 10**6, zipfile.ZIP_DEFLATED, "unpacks to more"),
         (lambda name, body: pickled.getvalue() if name == "0.npy" else body, 0, "damaged"),
-        (lambda _, body: body.replace(b'{"Fit"', b'{"os.system"'), 0, "damaged"),
+        (lambda _, body: body.replace(b'"linear"', b'"os.system"'), 0, "damaged"),
         (lambda name, body: body[:-4] + b"\xff\xff\xff\x7f" if name == "2.npy" else body, 0, "leads to no state"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -8,11 +8,10 @@ from reference import chain, episodes, iterate, paths, random_world, slope, tota
 
 import ulterior
 from ulterior import FitWarning, InputError, LogLikelihood, World, fit, plan
-from ulterior.data.features import encode_features
-from ulterior.data.tables import Reader
-from ulterior.fitting.inputs import Tables, prepare
-from ulterior.fitting.options import Options
-from ulterior.tabular.planning import as_reward
+from ulterior.assembly import assemble
+from ulterior.data.features import Features
+from ulterior.data.reader import Reader
+from ulterior.options import Options
 
 MODELS = [
     ("causal", {"discount": 0.9}), ("causal", {"horizon": 4}), ("causal", {"horizon": 4, "discount": 0.7}),
@@ -61,49 +60,46 @@ def test_likelihoods_equal_their_definitions(seed, model):
 def test_derivatives_equal_finite_differences(method, timing, variant):
     P, _, world = random_world(5, states=5, actions=3, features=9, **timing)
     table, given, more = ragged(P, 0, 12 if variant == "estimated" else 30), {"world": world}, {}
-    tabular = dict.fromkeys(["transitions", "features", "discount", "horizon", "bins"])
     if variant == "hidden":
         table = table.drop("action").drop_nulls()
     if variant == "estimated":
         table = table.with_columns(terminated=(pl.col("next_state") == 4) & bool(timing.get("terminal")))
-        given, tabular = (
-            {"world": None},
-            tabular | {"features": world.feature_table(), "discount": world.discount, "horizon": world.horizon},
-        )
+        given = {"features": world.feature_table(), "discount": world.discount, "horizon": world.horizon}
     if variant == "history":
-        more = {"history": 2, "use": [*world.default_columns(), "revisit"]}
-    job = prepare(table, Tables(**given, tabular=tabular, network={}, reader=Reader()), Options(method=method, **more))
-    assert job.world.dynamics.pools > 0 or variant != "estimated"
-    likelihood, features = job.demos.likelihood(method), job.features
-    objective, point = (
-        likelihood.linear(features.values, np.ones(len(features.values)), -2.5),
-        np.full(len(features.values), 0.1),
+        more = {"history": 2, "use": [*world.feature_columns(None, False), "revisit"]}
+    model, demos, *_ = assemble(table, Options(**given, **more, method=method), Reader())
+    assert demos.world.dynamics.pools > 0 or variant != "estimated"
+    likelihood, features = demos.likelihood(model.choice), model.reward.features.values
+    expansion, point = likelihood.expansion(features, np.ones(len(features)), -2.5), np.full(len(features), 0.1)
+
+    def at(point):
+        return expansion.evaluate(point, demos.weights, 0.0)
+
+    def derivatives(point):
+        return expansion.derivatives(point, at(point), 0.0)
+
+    expected = (
+        slope(lambda point: at(point).total, point),
+        -slope(lambda point: derivatives(point).gradient, point),
+        slope(lambda point: at(point).by_episode, point).T,
     )
-
-    def gradient(point):
-        objective.value(point)
-        return objective.derivatives()[0]
-
-    def by_episode(point):
-        objective.value(point)
-        return likelihood.by_episode()
-
-    expected = slope(objective.value, point), -slope(gradient, point), slope(by_episode, point).T
-    objective.value(point)
-    for actual, wanted in zip((*objective.derivatives(), objective.scores()), expected, strict=True):
+    for actual, wanted in zip(derivatives(point)[:3], expected, strict=True):
         assert_allclose(actual, wanted, atol=2e-6)
-    reward = point @ features.values - 2.5
+    reward = point @ features - 2.5
     direction = np.random.default_rng(0).normal(size=len(reward))
-    numeric = slope(lambda t: likelihood.evaluate(reward + t * direction), np.zeros(1))
-    likelihood.evaluate(reward)
-    assert_allclose(likelihood.gradient() @ direction, numeric, atol=1e-6)
+
+    def along(length):
+        return likelihood.evaluate(reward + length * direction, np.empty(0), demos.weights)
+
+    numeric = slope(lambda length: along(length).total, np.zeros(1))
+    assert_allclose(along(0).pullback().by_reward @ direction, numeric, atol=1e-6)
 
 
 def test_hidden_actions_are_summed_over():
     P, phi, world = random_world(2, discount=0.9)
     table, (Q, V) = ragged(P, 0).drop("action", "weight").drop_nulls(), iterate(P, phi[..., 0], 0.9, 300)[0]
     expected = np.log(np.einsum("sa,sat->st", np.exp(Q - V[:, None]), P)[table["state"], table["next_state"]]).sum()
-    assert_allclose(LogLikelihood(table, world)(as_reward(world, phi[..., 0]))[0], expected, atol=1e-10)
+    assert_allclose(LogLikelihood(table, world)(world.as_reward(phi[..., 0]))[0], expected, atol=1e-10)
 
 
 def within_errors(result, truth, most=3.5):
@@ -225,7 +221,7 @@ def test_a_weight_that_runs_off_is_named_and_a_ridge_holds_it(grid):
 
 def test_fixed_and_penalised_weights_are_the_constrained_optimum(grid):
     world, _, table = grid
-    features, likelihood = encode_features(world, ["f0", "f1", "f2"]), LogLikelihood(table, world)
+    features, likelihood = Features.select(world, ["f0", "f1", "f2"]), LogLikelihood(table, world)
     result = fit(table, world, fix={"f1": -1}, ridge=30)
     gradient = features.values @ likelihood(result.reward)[1] - 30 * features.values.var(axis=1) * values(
         result.weights
@@ -251,7 +247,7 @@ def test_no_feasible_start_suggests_a_constant():
 
 def test_a_discount_is_never_guessed(grid):
     world, _, table = grid
-    with pytest.raises(InputError, match="--discount"):
+    with pytest.raises(InputError, match="`discount="):
         fit(table, transitions=world.transition_table(), features=world.feature_table())
     with pytest.raises(InputError, match="no discount"):
         fit(table, world, method="maxent")

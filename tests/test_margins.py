@@ -12,9 +12,8 @@ from scipy.sparse.csgraph import dijkstra
 
 import ulterior
 from ulterior import FitError, Routes, fit, plan
-from ulterior.data.tables import Reader
-from ulterior.reading import demonstrations
-from ulterior.tabular.planning import as_reward, as_start, following
+from ulterior.data.reader import Reader
+from ulterior.worlds.tabular.planning import as_start, following
 
 METHODS = ["apprenticeship", "max-margin", "divergence-margin", "lagrangian"]
 
@@ -30,8 +29,8 @@ def problem(seed, states=6, **timing):
     table = plan(world, {"f0": 2, "f1": -1, "step_constant": -6 * bool(timing)}).simulate(
         15, steps=6 if not timing else 99, seed=seed
     )
-    demos, phi = demonstrations(table, world, Reader()), world.feature_table()[:, 2:].to_numpy()
-    counts, contest = np.bincount(demos.pair, minlength=world.moves), demos.contest(None)
+    demos, phi = world.read(table, Reader()), world.feature_table()[:, 2:].to_numpy()
+    counts, contest = np.bincount(demos.decisions.pair, minlength=world.moves), demos.contest(None)
     seen = np.bincount(world.state_of, counts)[world.state_of]
     shares, uniform = counts / np.maximum(seen, 1), 1 / P.any(axis=2).sum(axis=1)[world.state_of]
     bonus = {
@@ -69,7 +68,7 @@ def test_the_inner_maximum_equals_a_search_and_no_stochastic_policy_beats_it():
     P, world, table, phi, _, start, bonus = problem(4, states=4)
     reward, rng = phi @ [0.3, -0.2, 0.1, 0.5], np.random.default_rng(0)
     for divergence in bonus:
-        response = demonstrations(table, world, Reader()).contest(divergence).respond(reward)
+        response = world.read(table, Reader()).contest(divergence).respond(reward)
         found = (response.visits @ reward + response.divergence).item()
         assert found == pytest.approx(
             max(visits(P, policy, start, 0.8) @ (reward + bonus[divergence]) for policy in deterministic_policies(P)),
@@ -85,7 +84,7 @@ def test_the_inner_maximum_equals_a_search_and_no_stochastic_policy_beats_it():
 def test_margins_and_distances_equal_a_search_over_all_policies(seed):
     P, world, table, phi, _, _, _ = problem(seed, states=4)
     table = table.filter(pl.col("episode") == 0, pl.col("step") < 2)  # so lucky that no policy may match it
-    contest = demonstrations(table, world, Reader()).contest(None)
+    contest = world.read(table, Reader()).contest(None)
     gaps = np.array(
         [(contest.expert - visits(P, policy, contest.start, 0.8)) @ phi for policy in deterministic_policies(P)]
     )
@@ -105,7 +104,7 @@ def test_discounted_visits_agree_for_data_and_model(horizon):
     world = chain([("a", "go", "b"), ("b", "go", "c"), ("c", "go", "end")], discount=0.5, horizon=horizon)
     whole, cut = (list("abc"), ["go"] * 3), (["a"], ["go"])
     for episodes in ([whole], [whole, cut]):
-        contest = demonstrations(episodes, world, Reader()).contest(None)
+        contest = world.read(episodes, Reader()).contest(None)
         assert contest.expert.sum() == pytest.approx(1.75) == contest.respond(np.zeros(3)).visits.sum()
 
 
@@ -133,7 +132,7 @@ def gains(seed, noisy):
     fields = world.feature_table()[::4, 2:].to_numpy()
     weights = rng.normal(0, 0.5, 5)
     world = world.with_features(fields[:, 1:] + 2 * fields[:, :1])
-    reward = as_reward(world, fields[:, 1:] @ (weights - weights.mean()))
+    reward = world.as_reward(fields[:, 1:] @ (weights - weights.mean()))
     table, random = (
         plan(world, reward, soft=noisy).simulate(300, steps=60, seed=0),
         following(world, np.full(world.moves, 0.25)).visits(as_start(world, None)),
@@ -222,9 +221,7 @@ def test_the_network_inner_maximum_equals_enumeration():
         sum(map(reward.get, way)) + sum(map(length.get, driven - way)) / sum(map(length.get, driven)) for way in ways
     )
     response = (
-        demonstrations({"trip": [0] * 4, "node": [0, 1, 3, 5]}, network, Reader())
-        .contest("disagreement")
-        .respond(values(reward))
+        network.read({"trip": [0] * 4, "node": [0, 1, 3, 5]}, Reader()).contest("disagreement").respond(values(reward))
     )
     assert (response.visits @ values(reward) + response.divergence).item() == pytest.approx(best, abs=1e-9)
 
@@ -256,14 +253,11 @@ def test_the_weights_favour_what_the_expert_nearly_always_does(method, usual):
 @pytest.mark.parametrize("history", [0, 1])
 def test_the_search_between_links_equals_dijkstra_with_each_trips_tolls(town, history):
     network, truth = replace(town[0], history=history), {name: weight / 50 for name, weight in town[1].items()}
-    trips, reward = (
-        demonstrations(town[2].filter(pl.col("trip") < 30), network, Reader()),
-        Routes(network, truth).reward,
-    )
-    routing, best = network.routing("link"), []
+    trips, reward = (network.read(town[2].filter(pl.col("trip") < 30), Reader()), Routes(network, truth).reward)
+    routing, records, best = network.routing("link"), trips.records, []
     for trip, (origin, end) in enumerate(zip(*trips.starts()[:2], strict=True)):
         toll = np.zeros(len(network.links) + 1)
-        toll[driven] = network.lengths[driven := trips.places[trips.bounds[trip] + 1 : trips.bounds[trip + 1]]]
+        toll[driven] = network.lengths[driven := records.places[records.bounds[trip] + 1 : records.bounds[trip + 1]]]
         costs = toll[routing.link] / toll.sum() - routing.rewards(reward) + 1e-15
         graph = csr_array((costs, (routing.tail, routing.head)), (routing.size,) * 2)
         best.append(1 - dijkstra(graph, indices=routing.source[origin])[routing.sink[end]])

@@ -109,7 +109,7 @@ def test_trips_equal_dense_inversion(town, unit, lost):
     inner = ((trips["trip"] == trips["trip"].shift(1)) & (trips["trip"] == trips["trip"].shift(-1))).fill_null(False)
     trips = trips.filter(~(inner & pl.Series(np.random.default_rng(0).random(len(trips)) < lost)))
     likelihood, (M, entry), (tail, head) = LogLikelihood(trips, network), dense(network, reward), network.ends
-    q = 1 / (1 + np.exp(-likelihood._likelihood.own[0])) if lost else 0
+    q = likelihood._parameters[0] if lost else 0
     Z, fills, expected = np.linalg.inv(np.eye(len(M)) - M), np.linalg.inv(np.eye(len(M)) - q * M), 0.0
     for places in trips.group_by("trip").agg(unit)[unit]:
         places = [place for place, _ in itertools.groupby(places)]

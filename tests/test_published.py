@@ -44,7 +44,7 @@ def test_rusts_buses(data):
 def test_the_bus_hessian_in_extended_precision(data):
     result = bus(data, transitions=data / "bus/transitions.csv", discount=0.9999)
     P, phi = result.world.dynamics.matrix.toarray().astype(np.longdouble), result.features.values
-    counts = np.bincount(result.read(data / "bus/demos.csv").pair, minlength=180)
+    counts = np.bincount(result.read(data / "bus/demos.csv").decisions.pair, minlength=180)
 
     def log_likelihood(weights):
         V = np.zeros(90, np.longdouble)

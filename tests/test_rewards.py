@@ -12,9 +12,8 @@ from reference import slope, values
 
 import ulterior
 from ulterior import FitWarning, InputError, LogLikelihood, Routes, fit, plan, worlds
-from ulterior.data.features import encode_features
-from ulterior.rewards.families import Linear
-from ulterior.rewards.neural import NeuralFamily
+from ulterior.data.features import Features
+from ulterior.rewards.neural import NeuralReward
 
 
 @pytest.fixture(params=["grid", "town"])
@@ -27,7 +26,7 @@ def test_a_tabular_reward_is_the_penalised_optimum(case):
     world, use, demos = case
     result = fit(demos, world, use=use, reward="tabular", penalty=3)
     gradient = LogLikelihood(demos, world)(result.reward)[1]
-    assert_allclose(gradient, 3 * result.estimate.term.values, atol=0.02)
+    assert_allclose(gradient, 3 * result.estimate.values[len(result.weights) :], atol=0.02)
     assert_allclose(result.features.values @ gradient, 0, atol=0.05)
 
 
@@ -93,22 +92,20 @@ def test_two_kinds_of_driver_come_back(town):
 
 def test_the_neural_gradient_equals_finite_differences(case):
     world, use, demos = case
-    features, likelihood, rng = (encode_features(world, use), LogLikelihood(demos, world), np.random.default_rng(0))
+    features, likelihood, rng = (Features.select(world, use), LogLikelihood(demos, world), np.random.default_rng(0))
     with jax.enable_x64():
-        family = NeuralFamily(
-            features, Linear(features), values(fit(demos, world, use=use).weights) * features.scale, 0
-        )
+        family = NeuralReward.new(world, features, 0)
         point, direction = (family.start + rng.normal(0, 0.003, len(family.start)), rng.normal(size=len(family.start)))
-        reward, pullback = family(point)
-        numeric = slope(lambda t: likelihood(family(point + t * direction)[0])[0], np.zeros(1), 1e-7)
-        assert_allclose(pullback(likelihood(reward)[1]) @ direction, numeric, rtol=1e-5)
-        weights, term = family.finish(point)
-    assert_allclose(weights @ features.values + term(features.values), reward, atol=1e-10)
+        point[: len(use)] += values(fit(demos, world, use=use).weights)
+        [reward], pullback = family(point[None])
+        numeric = slope(lambda t: likelihood(family((point + t * direction)[None])[0][0])[0], np.zeros(1), 1e-7)
+        assert_allclose(pullback(likelihood(reward)[1][None]) @ direction, numeric, rtol=1e-5)
+    assert_allclose(family.predict(point, features.values), reward, atol=1e-10)
 
 
 def test_jax_differentiates_through_the_planner(case):
     world, use, demos = case
-    features, likelihood = encode_features(world, use).values, LogLikelihood(demos, world)
+    features, likelihood = Features.select(world, use).values, LogLikelihood(demos, world)
     weights, function = 1.2 * values(fit(demos, world, use=use).weights), likelihood.jax()
     gradient = jax.jit(jax.grad(lambda weights: -2 * function(weights @ features)))(weights)
     assert_allclose(gradient, slope(lambda weights: -2 * likelihood(weights @ features)[0], weights), rtol=2e-3)

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 
 import ulterior
 from ulterior import FitWarning, InputError, fit
-from ulterior.data.tables import Reader
-from ulterior.simulator import rollout
-from ulterior.simulator.demonstrations import read_episodes
-from ulterior.simulator.spaces import Spaces
+from ulterior.data.reader import Reader
+from ulterior.worlds.simulator import rollout
+from ulterior.worlds.simulator.demonstrations import read_episodes
+from ulterior.worlds.simulator.spaces import Spaces
 
 LEFT, BALANCE = (lambda seen: 0), (lambda seen: int(seen @ [0.05, 0.3, 3, 1] > 0))
 
@@ -25,7 +25,7 @@ def recorded(env, policy, count=10, longest=None):
 
 
 def mean_return(result, episodes=30):
-    return np.mean([run.paid for run in result._run(episodes, seed=1)])
+    return np.mean([run.paid for run in result.actor.run(episodes, seed=1)])
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +55,14 @@ def test_the_frozen_reward_teaches_a_fresh_agent_and_a_zero_reward_does_not(bala
     from dataclasses import replace
 
     assert mean_return(balancer) > 450 and mean_return(fresh := balancer.train()) > 400 and fresh.converged
-    zero = balancer.learned._replace(
-        layers=tuple((0 * matrix, 0 * bias) for matrix, bias in balancer.learned.layers), absorbing=0.0
+    reward = balancer.model.reward
+    layers = tuple((0 * matrix, 0 * bias) for matrix, bias in reward.function.layers)
+    zero = replace(
+        balancer.model, reward=replace(reward, function=reward.function._replace(layers=layers, absorbing=0.0))
     )
+    unrewarded = replace(balancer, estimate=replace(balancer.estimate, model=zero))
     with pytest.warns(FitWarning, match="does not yet behave like the demonstrations"):
-        assert mean_return(idle := replace(balancer, learned=zero).train(steps=6000)) < 40 and not idle.converged
+        assert mean_return(idle := unrewarded.train(steps=6000)) < 40 and not idle.converged
     assert idle.train(arguments={"max_episode_steps": 50}, steps=500).converged  # which is the fit's verdict again
 
 
@@ -294,7 +297,7 @@ def test_nothing_in_the_demonstrations_is_misread_in_silence():
     with pytest.raises(InputError, match="Leave rewards out"):
         read_episodes([(seen, actions, np.ones(3))], env, Reader())
     with pytest.raises(InputError, match="no table has the column 'done'"):
-        read_episodes([(seen, actions)], env, Reader({"terminated": "done"}))
+        fit([(seen, actions)], env=env, columns={"terminated": "done"})
     episodes, notes = read_episodes([(seen, actions, [0, 0, 1]), (seen[:1], actions[:0], False)], env, Reader())
     assert [episode.ended for episode in episodes] == [True]
     assert "1 actions lie outside" in notes[0] and "1 episodes hold no step" in notes[1]

@@ -3,139 +3,130 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
-from html import escape
-from importlib.resources import files
-from typing import Any
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from typing import NamedTuple
 
+import jinja2
 import numpy as np
 import polars as pl
+from matplotlib.figure import Figure
 
-from .. import __version__, figures
 from ..data.files import FilePath, check_writable, write_text
-from ..network.network import Network
-from ..results.describe import has_places, weights_table
 from ..results.fit import Fit
-from ..results.mixture import Mixture
-from ..results.summary import html_table
-from . import evidence
+from ..results.summary import Summary, html_table
+from . import charts, evidence
 
 
-def _picture(figure: Any, caption: str, wide: bool = False) -> str:
-    if wide:
-        figure.set_size_inches(8.4, 6)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The tables show any script that the font lacks.
-        figure.savefig(png := io.BytesIO(), format="png", dpi=150, pil_kwargs={"compress_level": 3})
-    image = f'<img alt="{escape(caption)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
-    return f"<figure{' class=wide' * wide}>{image}<figcaption>{escape(caption)}</figcaption></figure>"
+class _Picture(NamedTuple):
+    figure: Figure
+    caption: str
+    wide: bool = False
+
+    def encoded(self) -> str:
+        if self.wide:
+            self.figure.set_size_inches(8.4, 6)
+        png = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # The tables show any script that the font lacks.
+            self.figure.savefig(png, format="png", dpi=150, pil_kwargs={"compress_level": 3})
+        return base64.b64encode(png.getvalue()).decode()
 
 
-def _section(title: str, lead: str, *parts: str) -> str:
-    return (
-        f"<section><h2>{escape(title)}</h2><p class=lead>{escape(lead)}</p><div "
-        f"class=parts>{''.join(parts)}</div></section>"
-    )
+class _Section(NamedTuple):
+    title: str
+    lead: str
+    tables: Sequence[pl.DataFrame] = ()
+    pictures: Sequence[_Picture] = ()
 
 
-def _table(frame: pl.DataFrame) -> str:
-    return f"<div class=table>{html_table(frame.with_columns(pl.col(pl.Float64).round_sig_figs(4)))}</div>"
+def _weights(fit: Fit) -> _Section:
+    lead = "The reward for one unit of each feature; a negative weight is a cost."
+    if fit.estimate.uncertainty.covariances:
+        lead += f" Low and high bound a 95% interval ({fit.uncertainty().kind} errors)."
+    if not fit.model.reward.is_named:
+        lead += f" These are only the linear part of a {fit.model.reward.kind} reward."
+    if fit.record.totals is None:  # Its features then have no scale to show them on.
+        return _Section("What matters", lead, [fit.weight_table()])
+    chart = _Picture(charts.weights(fit), "Weights on a common scale, to show which features matter most.")
+    return _Section("What matters", lead, [fit.weight_table()], [chart])
 
 
-def _sections(fit: Fit, prefix: str = "") -> Iterator[str]:
+def _of_kind(fit: Fit) -> Iterator[_Section]:
     if fit.weights:
-        lead = "The reward for one unit of each feature; a negative weight is a cost."
-        if fit.estimate.covariances:
-            lead += f" Low and high bound a 95% interval ({fit.uncertainty().kind} errors)."
-        if fit.kind != "linear":
-            lead += f" These are only the linear part of a {fit.kind} reward."
-        chart = _picture(figures.weights(fit), "Weights on a common scale, to show which features matter most.")
-        yield _section(prefix + "What matters", lead, _table(weights_table(fit)), chart)
-    if has_places(fit):
-        yield _section("Which places are preferred", "Best first. Trust those with many visits.", _table(fit.places()))
-    if fit.kind == "neural":
+        yield _weights(fit)
+    if highlight := fit.behaviour.highlight():
+        caption, table = highlight
+        yield _Section("What is preferred", f"{caption}.", [table])
+    if fit.model.reward.opaque:
         ranked = fit.importance()
-        charts = (
-            _picture(figures.partial_dependence(fit, name), f"The mean reward as {name} varies.")
+        curves = [
+            _Picture(charts.partial_dependence(fit, name), f"The mean reward as {name} varies.")
             for name in ranked["feature"][:4]
-        )
-        yield _section(
-            "What the network learned",
-            "Importance is the spread in reward that a feature causes.",
-            _table(ranked),
-            *charts,
+        ]
+        yield _Section(
+            "What the network learned", "Importance is the spread in reward that a feature causes.", [ranked], curves
         )
     if fit.record.tally is not None:
         cells = evidence.cells(fit)
-        yield _section(
-            prefix + "Observed against predicted",
-            "Points on the line are predicted exactly. These are the episodes that the model was fitted to.",
-            _picture(
-                figures.observed_against_predicted(fit, cells=cells), "Each point is a link, or a state and action."
+        pictures = [
+            _Picture(
+                charts.observed_against_predicted(fit, cells=cells), "Each point is a link, or a state and action."
             ),
-            _picture(figures.calibration(fit, cells=cells), "Calibration: predictions of like size, grouped."),
-        )
-    elif fit.weights:
-        chart = _picture(figures.feature_counts(fit), "Feature totals on a common scale.")
-        yield _section(
+            _Picture(charts.calibration(fit, cells=cells), "Calibration: predictions of like size, grouped."),
+        ]
+        lead = "Points on the line are predicted exactly. These are the episodes that the model was fitted to."
+        yield _Section("Observed against predicted", lead, pictures=pictures)
+    elif fit.weights and fit.record.totals is not None:
+        chart = _Picture(charts.feature_counts(fit), "Feature totals on a common scale.")
+        yield _Section(
             "Observed against predicted",
             "What the expert collected, and what the learner does.",
-            _table(fit.feature_counts),
-            chart,
+            [fit.feature_counts],
+            [chart],
         )
-    if (fit.world.coordinates if isinstance(fit.world, Network) else fit.world.places) is not None:
-        chart = _picture(figures.reward_map(fit), "Lighter places are preferred.", wide=True)
-        yield _section(prefix + "The reward on the map", "Where it pays to be, by the fitted reward.", chart)
-    if fit.rounds is not None and len(fit.rounds) > 1:
-        yield _section(
-            "How the fit got there",
-            "The method's own measure of its progress.",
-            _picture(figures.rounds(fit), "Progress of the fit."),
-        )
+    if fit.world.has_map:
+        chart = _Picture(charts.reward_map(fit), "Lighter places are preferred.", wide=True)
+        yield _Section("The reward on the map", "Where it pays to be, by the fitted reward.", pictures=[chart])
 
 
-def report(model: Any, path: FilePath) -> None:
-    """Write a page that works offline: the verdict, the weights, the fit to the data, and a map."""
+def _sections(fit: Fit) -> Iterator[_Section]:
+    if fit.candidates is not None:
+        shares = pl.DataFrame({"kind": np.arange(1, len(fit.kinds) + 1), "share": fit.shares})
+        yield _Section("Kinds of demonstrator", "The lowest BIC chose their number.", [shares, fit.candidates])
+    for number, kind in enumerate(fit.kinds, 1):
+        for section in _of_kind(kind):
+            yield section._replace(title=f"Kind {number}: {section.title}") if fit.is_mixture else section
+    if fit.parameters:
+        yield _Section("Other parameters", "They were estimated together with the weights.", [fit.parameter_table()])
+    rounds = fit.estimate.diagnostics.rounds
+    if rounds is not None and len(rounds):
+        chart = _Picture(charts.rounds(fit), "Progress of the fit.")
+        yield _Section("How the fit got there", "The method's own measure of its progress.", pictures=[chart])
+    if fit.record.least_likely is not None:
+        lead = "By log-likelihood for each decision. Look for recording errors, or a motive that the features miss."
+        yield _Section("The least likely episodes", lead, [fit.record.least_likely])
+
+
+def write_page(fit: Fit, summary: Summary, path: FilePath) -> None:
     check_writable(path)
-    summary = model.summary()
-    if isinstance(model, Mixture):
-        shares = pl.DataFrame({"kind": np.arange(1, len(model.kinds) + 1), "share": model.shares})
-        sections = [
-            _section(
-                "Kinds of demonstrator", "The lowest BIC chose their number.", _table(shares), _table(model.candidates)
-            )
-        ]
-        sections += [part for i, kind in enumerate(model.kinds) for part in _sections(kind, f"Kind {i + 1}: ")]
-    elif isinstance(model, Fit):
-        sections = list(_sections(model))
-    else:
-        lead = "How far the learner's behaviour lay from the held-out demonstrations; 1 is as far as random behaviour."
-        sections = [
-            _section(
-                "Learning",
-                lead,
-                _picture(figures.rounds(model), "The best checkpoint was kept."),
-                *(_table(table) for _, table in summary.tables),
-            )
-        ]
-    if (worst := getattr(getattr(model, "record", None), "least_likely", None)) is not None:
-        lead = (
-            "By log-likelihood for each decision. "
-            "Check these for recording errors, or for a motive that the features miss."
-        )
-        sections.append(_section("The least likely episodes", lead, _table(worst)))
-    notes = "".join(f"<li>{escape(note)}</li>" for note in summary.warnings)
-    facts = "".join(f"<div><dt>{escape(name)}</dt><dd>{escape(value)}</dd></div>" for name, value in summary.facts)
-    write_text(
-        f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>{escape(summary.title)}</title><style>{files(__package__).joinpath("report.css").read_text()}</style></head>
-<body><main><h1>{escape(summary.title)}</h1>
-<p id="verdict" class="{"good" if summary.good else "bad"}">{escape(summary.verdict)}</p>
-{f"<ul id=notes>{notes}</ul>" * bool(notes)}<dl>{facts}</dl>
-{"".join(sections)}
-<footer>Made with ulterior {__version__}.</footer></main></body></html>
-""",
-        path,
+    loader = jinja2.PackageLoader("ulterior.analysis", "")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    templates.filters["html_table"] = lambda frame: html_table(frame.with_columns(pl.col(pl.Float64).round_sig_figs(4)))
+    page = templates.get_template("report.html").render(
+        summary=summary, sections=_sections(fit), version=version("ulterior")
     )
+    write_text(page, path)
+
+
+def report(model: Fit, path: FilePath) -> None:
+    """Write a page that works offline: the verdict, the weights, the fit to the data, and a map.
+
+    Args:
+        model: Any fit.
+        path: The HTML file.
+
+    Example:
+        >>> ulterior.report(model, "report.html")
+    """
+    write_page(model, model.summary(), path)

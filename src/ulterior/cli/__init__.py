@@ -1,11 +1,13 @@
 """The command line. Its modules import the library only inside a command, so that `--help` is instant."""
 
+import io
 import sys
 
 import typer
 
 from ..errors import FitError, InputError
 from . import fitting, predicting, showing
+from .flags import as_flags
 
 app = typer.Typer(
     help="Recover the reward that explains what people, animals or agents did.",
@@ -32,9 +34,12 @@ for panel, commands in {
 
 def main() -> None:
     """Exit status: 0 done, 1 no trustworthy fit, 2 bad input or usage."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack a letter of ours, or of the user's labels.
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ulterior")
     except (InputError, FitError, MemoryError) as error:
-        message = str(error) if not isinstance(error, MemoryError) else f"The job does not fit in memory. {error}"
+        message = f"The job does not fit in memory. {error}" if isinstance(error, MemoryError) else as_flags(str(error))
         print("Error:", "".join(mark if mark.isprintable() else " " for mark in message), file=sys.stderr)
         sys.exit(1 if isinstance(error, FitError) else 2)

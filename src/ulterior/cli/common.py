@@ -9,11 +9,19 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..errors import FitWarning, InputError
+from .flags import as_flags
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ..results.fit import Fit
+    from ..results.summary import Shown, Summary
+    from ..worlds.base import BaseWorld
 
 Model = Annotated[Path, typer.Argument(help="A model file, from `ulterior fit --out`.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -21,6 +29,7 @@ Columns = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="OURS=YOURS", help="Your name for a column, as in episode=bus_id. Repeatable."),
 ]
+Encoding = Annotated[str | None, typer.Option(help="Of text files that are not UTF-8, such as cp1252 or utf-16.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the random draws repeatable.")]
 By = Annotated[
     str | None, typer.Option(help="Whether places are given by `link` or by `node`. Default: as the fitted trips were.")
@@ -32,32 +41,40 @@ def option(text: str, panel: str | None = None, *names: str, **more: Any) -> Any
     return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **more)
 
 
-def assignments(items: list[str] | None, flag: str, convert: Callable[[str], Any] = float) -> dict[str, Any] | None:
-    """{name: value} from repeated NAME=VALUE; numbers may also be joined by commas."""
-    pairs: dict[str, Any] = {}
-    for item in (part for given in items or () for part in (given.split(",") if convert is float else [given])):
-        name, _, value = item.rpartition("=") if convert is float else item.partition("=")
+def numbers(items: list[str] | None, flag: str) -> dict[str, float] | None:
+    """From NAME=NUMBER, repeated or joined by commas."""
+    values: dict[str, float] = {}
+    for item in (part for given in items or () for part in given.split(",")):
+        name, _, value = map(str.strip, item.rpartition("="))
         try:
-            if not name.strip() or not value.strip() or name.strip() in pairs:
+            if not name or name in values:
                 raise ValueError
-            pairs[name.strip()] = convert(value)
+            values[name] = float(value)
         except ValueError:
-            raise InputError(
-                f"{flag} {item}: expected NAME={'NUMBER' if convert is float else 'NAME'}, once for each name."
-            ) from None
-    return pairs or None
+            raise InputError(f"{flag} {item}: expected NAME=NUMBER, once for each name.") from None
+    return values or None
 
 
-def check_output(out: Path | None, *inputs: Any) -> None:
+def column_names(items: list[str] | None) -> dict[str, str] | None:
+    names: dict[str, str] = {}
+    for item in items or ():
+        ours, _, theirs = map(str.strip, item.partition("="))
+        if not ours or not theirs or ours in names:
+            raise InputError(f"--column {item}: expected OURS=YOURS, once for each name.")
+        names[ours] = theirs
+    return names or None
+
+
+def check_output(out: Path | None, *inputs: object) -> None:
     """Before any work: the output can be written, and is none of the inputs."""
     from ..data.files import check_writable
 
-    if out is not None:
-        check_writable(out)
-        if out.exists() and any(
-            isinstance(path, Path) and path.exists() and os.path.samefile(path, out) for path in inputs
-        ):
-            raise InputError(f"{out} is one of the inputs, and would be overwritten. Choose another name for --out.")
+    if out is None:
+        return
+    check_writable(out)
+    files = [path for path in inputs if isinstance(path, Path) and path.exists()]
+    if out.exists() and any(os.path.samefile(path, out) for path in files):
+        raise InputError(f"{out} is one of the inputs, and would be overwritten. Choose another name for --out.")
 
 
 @contextmanager
@@ -67,8 +84,9 @@ def working() -> Iterator[Callable[[str], None]]:
     from rich.console import Console
     from rich.text import Text
 
-    console, started = Console(stderr=True), time.monotonic()
-    last, status = started, console.status("working")
+    console = Console(stderr=True)
+    status = console.status("working")
+    started = last = time.monotonic()
 
     def progress(message: str) -> None:
         nonlocal last
@@ -88,40 +106,62 @@ def working() -> Iterator[Callable[[str], None]]:
         signal.signal(signal.SIGINT, handler or signal.default_int_handler)
 
 
-def loaded(path: Path) -> Any:
+def loaded(path: Path) -> "Fit":
     from ..fitting import load
 
-    if not (model := load(path)).trustworthy:
+    model = load(path)
+    if not model.trustworthy:
         print(f"Warning: {path} holds a fit that did not converge.", file=sys.stderr)
     return model
 
 
-def show(result: Any, as_json: bool = False) -> None:
+def print_json(content: dict[str, Any]) -> None:
+    if "warnings" in content:
+        content["warnings"] = list(map(as_flags, content["warnings"]))
+    if "reason" in content:
+        content["reason"] = as_flags(content["reason"])
+    print(json.dumps(content, allow_nan=False))
+
+
+def print_summary(summary: "Summary") -> None:
     from rich.console import Console
 
+    Console(width=None if sys.stdout.isatty() else 140, highlight=False).print(summary.reworded(as_flags))
+
+
+def show(result: "Shown", as_json: bool) -> None:
     if as_json:
-        print(json.dumps(result if isinstance(result, dict) else result.to_dict(), allow_nan=False))
+        print_json(result.to_dict())
     else:
-        Console(width=None if sys.stdout.isatty() else 140, highlight=False).print(result)
+        print_summary(result.summary())
 
 
-def emit(table: Any, out: Path | None, as_json: bool = False, network: Any = None, column: str | None = None) -> None:
+def emit(
+    table: "pl.DataFrame",
+    out: Path | None,
+    as_json: bool = False,
+    world: "BaseWorld | None" = None,
+    column: str | None = None,
+) -> None:
     """A table to a file of the kind that its name says, or to standard output as CSV or JSON."""
     from ..data.files import as_csv
-    from ..results.record import plain
+    from ..data.plain import plain
     from ..results.summary import export
 
     suffix = out.suffix.lower() if out else ""
     if out is not None and suffix in (".geojson", *PICTURES):
         from .. import figures
 
+        if world is None:
+            raise InputError(f"{out}: this table is not one to map. Write it as .csv, .parquet, .md or .tex.")
         if suffix == ".geojson":
-            figures.write_geojson(network, table, out)
+            figures.write_geojson(world, table, out)
         else:
-            figures.save(figures.network_map(network, table, column), out)
+            figures.save(figures.network_map(world, table, column), out)
     elif out is not None:
         export(table, out)
     if as_json:
-        show({"rows": plain(table)}, as_json)
+        print_json({"rows": plain(table)})
     elif out is None:
-        sys.stdout.write(as_csv(table).write_csv())
+        sys.stdout.flush()
+        sys.stdout.buffer.write(as_csv(table).write_csv().encode())  # A table is UTF-8 wherever it goes.

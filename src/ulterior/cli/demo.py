@@ -9,16 +9,18 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from .. import figures
+from ..analysis.charts import STYLE
 from ..data.files import as_csv, write_table
 from ..errors import InputError
 from ..fitting import fit
-from ..network.generators import city_tables
-from ..network.network import Network
-from ..network.routes import Routes
+from ..results.fit import Fit
 from ..results.summary import Summary
-from ..tabular.generators import gridworld
-from ..tabular.planning import plan
-from .common import show, working
+from ..worlds.network.generators import city_tables
+from ..worlds.network.routes import Routes
+from ..worlds.network.world import Network
+from ..worlds.tabular.generators import gridworld
+from ..worlds.tabular.planning import plan
+from .common import print_summary, working
 
 GRID = {"food": 1.0, "shade": 0.3, "noise": -0.6}
 CITY = {"minutes": -2.5, "left_turn": -0.7, "u_turn": -4.0, "link_constant": -0.5}
@@ -36,10 +38,12 @@ def _write(tables: dict[Path, pl.DataFrame]) -> None:
         write_table(table, path)
 
 
-def _summary(title: str, result: Any, truth: dict[str, float], demos: Path, options: dict[str, Any]) -> None:
+def _summary(title: str, result: Fit, truth: dict[str, float], demos: Path, options: dict[str, Any]) -> None:
     table = result.intervals().rename({"weight": "recovered"}).with_columns(true=pl.Series(list(truth.values())))
     shown = table[["feature", "true", "recovered", "low", "high"]].with_columns(pl.col(pl.Float64).round(3))
-    show(Summary(title, result.summary().verdict, result.converged, tables=(("Weights, with 95% intervals", shown),)))
+    print_summary(
+        Summary(title, result.summary().verdict, result.converged, tables=(("Weights, with 95% intervals", shown),))
+    )
     flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
     print("\nTo repeat it:\n  " + shlex.join(["ulterior", "fit", str(demos), *flags]), end="\n\n")
 
@@ -55,7 +59,8 @@ def run(folder: Path) -> None:
         world = gridworld(20, features=3, discount=0.9)
         terrain = world.feature_table().drop("action").unique("state", maintain_order=True)
         terrain = terrain.rename(dict(zip(terrain.columns[1:], GRID, strict=True))).with_columns(pl.col(*GRID).round(3))
-        world, (links, nodes) = world.with_features(terrain), city_tables(16)
+        world = world.with_features(terrain)
+        links, nodes = city_tables(16)
         network = Network.from_tables(links, nodes=nodes)
         episodes = plan(world, GRID).simulate(500, steps=20, seed=0)[["episode", "state", "action"]]
         routes = Routes(network, CITY, by="link").simulate(1000, seed=0)
@@ -69,9 +74,11 @@ def run(folder: Path) -> None:
                 city["nodes"]: nodes,
             }
         )
-        grid["discount"], city["use"] = world.discount, ",".join(CITY)
-        foraging, driving = fit(demos, **grid, progress=progress), fit(trips, **city, progress=progress)
-    with matplotlib.rc_context(figures.STYLE):
+        grid["discount"] = world.discount
+        city["use"] = ",".join(CITY)
+        foraging = fit(demos, **grid, progress=progress)
+        driving = fit(trips, **city, progress=progress)
+    with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(9, 7.5), layout="constrained")
         panels = (world, GRID), (world, foraging.weights), (network, CITY), (network, driving.weights)
         for ax, panel, title in zip(

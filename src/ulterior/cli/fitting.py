@@ -3,21 +3,51 @@
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..errors import InputError
-from .common import AsJson, Columns, Model, Seed, assignments, check_output, loaded, option, show, working
+from .common import (
+    AsJson,
+    Columns,
+    Encoding,
+    Model,
+    Seed,
+    check_output,
+    column_names,
+    loaded,
+    numbers,
+    option,
+    print_summary,
+    show,
+    working,
+)
+from .flags import as_flags
+
+if TYPE_CHECKING:
+    from ..results.fit import Fit
 
 TABULAR, NETWORK, SIMULATOR = "A tabular world", "A network", "A simulator"
 REWARD, MARGIN, TRUST = "The reward", "Margin methods", "Uncertainty and effort"
 
 
-def _exit_unless_trusted(result: Any) -> None:
+def _exit_unless_trusted(result: "Fit") -> None:
     if not result.trustworthy:
-        print(f"Error: {result.warnings[0]}", file=sys.stderr)
+        print(f"Error: {as_flags(result.warnings[0])}", file=sys.stderr)
         raise typer.Exit(1)
+
+
+def _show_outer_product(result: "Fit") -> None:
+    from ..results.summary import Summary
+
+    if "outer_product" not in result.estimate.uncertainty.covariances:
+        raise InputError(
+            "--outer-product: only one linear reward, fitted by likelihood to enough data, has such errors."
+        )
+    table = result.intervals(kind="outer_product")[:, :2]
+    errors = result.error_vector("outer_product")[result.model.named.is_weight]
+    print_summary(Summary("", tables=(("Outer-product standard errors", table.with_columns(std_error=errors)),)))
 
 
 def demo(folder: Annotated[Path, typer.Argument(help="Where to write the example.")] = Path("ulterior-demo")) -> None:
@@ -31,7 +61,8 @@ def fit(
     demos: Annotated[
         Path,
         typer.Argument(
-            help="A table of episodes or trips: CSV, Parquet, or a folder of Parquet parts.", show_default=False
+            help="A table of episodes or trips: CSV, Parquet, Excel, Stata, or a folder of Parquet parts.",
+            show_default=False,
         ),
     ],
     transitions: Annotated[
@@ -40,9 +71,13 @@ def fit(
     features: Annotated[Path | None, option("state, optionally action, and one column a feature.", TABULAR)] = None,
     discount: Annotated[str | None, option("From 0 to 1, or `estimate`.", TABULAR, metavar="G")] = None,
     horizon: Annotated[int | None, option("The number of decisions in a whole episode.", TABULAR)] = None,
+    clock: Annotated[
+        str | None,
+        option("With a horizon. `own`: each episode starts at its first row. `shared`: at its step.", TABULAR),
+    ] = None,
     bins: Annotated[
         list[str] | None,
-        option("Cut a numeric column into states. Repeatable.", TABULAR, "--bin", metavar="COLUMN=WIDTH"),
+        option("Cut a numeric column into states, or actions. Repeatable.", TABULAR, "--bin", metavar="COLUMN=WIDTH"),
     ] = None,
     links: Annotated[
         Path | None, option("link, from_node, to_node and features; or TNTP, GraphML, or a GMNS folder.", NETWORK)
@@ -103,6 +138,7 @@ def fit(
         bool, option("Also show outer-product standard errors.", TRUST, "--outer-product")
     ] = False,
     column: Columns = None,
+    encoding: Encoding = None,
     seed: Seed = None,
     out: Annotated[Path | None, option("Save the model here.")] = None,
     as_json: AsJson = False,
@@ -116,33 +152,27 @@ def fit(
         given["kinds"] = kinds and [int(count) for count in kinds.split(",")]
     except ValueError as error:
         raise InputError(f"--discount takes a number or 'estimate', and --kinds whole numbers: {error}.") from None
-    given |= {
-        "bins": assignments(bins, "--bin"),
-        "fix": assignments(fix, "--fix"),
-        "columns": assignments(column, "--column", str),
-    }
-    own_checkpoint = out.with_name(out.name + ".checkpoint") if env and out and not checkpoint else None
-    given |= {"scaling": False if no_scaling else None, "checkpoint": checkpoint or own_checkpoint}
+    given |= {"bins": numbers(bins, "--bin"), "fix": numbers(fix, "--fix"), "columns": column_names(column)}
+    automatic = out.with_name(out.name + ".checkpoint") if env and out and not checkpoint else None
+    given |= {"scaling": not no_scaling, "checkpoint": checkpoint or automatic}
     check_output(out, *given.values())
     with working() as progress, ExitStack() as stack:
         from .. import fitting
 
         if scheduler is not None:
-            from ..fitting.cluster import connect
+            from ..cluster import connect
 
             given["client"] = stack.enter_context(connect(scheduler))
         result = fitting.fit(**given, progress=progress)
     try:
         if out is not None:
             result.save(out)
-            if own_checkpoint is not None:
-                own_checkpoint.unlink(missing_ok=True)
+            if automatic is not None:
+                automatic.unlink(missing_ok=True)
     finally:  # A full disk must not lose the answer too.
         show(result, as_json)
     if outer_product and not as_json:
-        from ..results.describe import outer_product_summary
-
-        show(outer_product_summary(result))
+        _show_outer_product(result)
     _exit_unless_trusted(result)
 
 
@@ -163,9 +193,9 @@ def train(
     """Train a fresh agent on a simulator model's saved reward, with no demonstrations."""
     check_output(out, model)
     with working() as progress:
-        if not hasattr(fitted := loaded(model), "train"):
-            raise InputError(f"{model} is not a simulator's model. For a changed world, use `ulterior what-if`.")
-        result = fitted.train(env, arguments=assignments(settings, "--set"), steps=steps, seed=seed, progress=progress)
+        result = loaded(model).train(
+            env, arguments=numbers(settings, "--set"), steps=steps, seed=seed, progress=progress
+        )
     result.save(out)
     show(result, as_json)
     _exit_unless_trusted(result)

@@ -1,12 +1,30 @@
 """The commands that predict: simulated episodes, what-ifs, routes and flows."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..errors import InputError
-from .common import AsJson, By, Columns, Model, Seed, assignments, check_output, emit, loaded, option, show, working
+from .common import (
+    AsJson,
+    By,
+    Columns,
+    Encoding,
+    Model,
+    Seed,
+    check_output,
+    column_names,
+    emit,
+    loaded,
+    option,
+    print_json,
+    show,
+    working,
+)
+
+if TYPE_CHECKING:
+    from ..worlds.network.routes import Routes
 
 Out = Annotated[Path | None, option("A table (.csv, .parquet, .md, .tex) or a map (.png, .svg, .pdf, .geojson).")]
 Kind = Annotated[int | None, option("Which kind of demonstrator, in a mixture.", min=1)]
@@ -14,17 +32,13 @@ Demand = Annotated[Path | None, option("origin, destination, demand; or TNTP. De
 Places = Annotated[str, typer.Argument(help="Links or nodes in travel order, joined by commas.", show_default=False)]
 
 
-def _routes(path: Path, by: str | None, kind: int | None) -> Any:
+def _routes(path: Path, by: str | None, kind: int | None) -> "Routes":
     model = loaded(path)
-    if (count := len(getattr(model, "kinds", ()))) or kind is not None:
-        if kind is None or kind > count:
-            raise InputError(
-                f"{path} is a mixture: choose --kind from 1 to {count}." if count else "--kind is for mixtures."
-            )
-        model = model.kinds[kind - 1]
-    if not hasattr(model, "routes"):
-        raise InputError(f"{path} is not a network's model.")
-    return model.routes(by)
+    if not model.is_mixture and kind is not None:
+        raise InputError("--kind is for mixtures.")
+    if model.is_mixture and (kind is None or kind > len(model.kinds)):
+        raise InputError(f"{path} is a mixture: choose --kind from 1 to {len(model.kinds)}.")
+    return model.kinds[(kind or 1) - 1].routes(by)
 
 
 def simulate(
@@ -36,8 +50,9 @@ def simulate(
     """Write a table of episodes or trips drawn from a model."""
     check_output(out, model)
     with working():
-        table = (fit := loaded(model)).simulate(episodes, seed=seed)
-    emit(table, out, network=getattr(fit, "world", None))
+        fit = loaded(model)
+        table = fit.simulate(episodes, seed=seed)
+    emit(table, out, world=fit.world)
 
 
 def what_if(
@@ -53,20 +68,33 @@ def what_if(
     demand: Demand = None,
     by: By = None,
     column: Columns = None,
+    encoding: Encoding = None,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Apply a model's reward to a changed world, and show what changes, with intervals."""
-    tables = {"transitions": transitions, "features": features, "links": links, "turns": turns, "nodes": nodes}
-    check_output(out, model, change, demand, *tables.values())
+    check_output(out, model, transitions, features, links, turns, nodes, change, demand)
     with working():
         from ..analysis import whatif
 
-        changes: dict[str, Any] = {**tables, "change": change, "close": close and close.split(",")}
-        columns = assignments(column, "--column", str)
-        result = whatif.what_if(fit := loaded(model), start=start, demand=demand, by=by, columns=columns, **changes)
+        fit = loaded(model)
+        result = whatif.what_if(
+            fit,
+            features=features,
+            transitions=transitions,
+            close=close.split(",") if close else None,
+            change=change,
+            links=links,
+            turns=turns,
+            nodes=nodes,
+            start=start,
+            demand=demand,
+            by=by,
+            columns=column_names(column),
+            encoding=encoding,
+        )
     if out is not None:
-        emit(result.table, out, network=result.world if links else fit.world, column="change")
+        emit(result.table, out, world=result.world if links else fit.world, column="change")
     show(result, as_json)
 
 
@@ -87,11 +115,10 @@ def route(
     check_output(out, model)
     with working():
         routes = _routes(model, by, kind)
-        table = (
-            routes.best(origin, destination)
-            if samples is None
-            else routes.sample(origin, destination, samples, seed=seed)
-        )
+        if samples is None:
+            table = routes.best(origin, destination)
+        else:
+            table = routes.sample(origin, destination, samples, seed=seed)
     emit(table, out, as_json, routes.network)
 
 
@@ -102,26 +129,27 @@ def probability(model: Model, places: Places, by: By = None, kind: Kind = None, 
     with working():
         value = _routes(model, by, kind).log_probability(places.split(","))
     if as_json:
-        show({"probability": math.exp(value), "log_probability": value}, as_json)
+        print_json({"probability": math.exp(value), "log_probability": value})
     else:
         print(f"probability {math.exp(value):.6g} (log {value:.6f})")
 
 
 def flows(
-    model: Model, demand: Demand = None, by: By = None, column: Columns = None, out: Out = None, as_json: AsJson = False
+    model: Model,
+    demand: Demand = None,
+    by: By = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    out: Out = None,
+    as_json: AsJson = False,
 ) -> None:
     """The expected flow on every link, for a table of origin-destination demand."""
     check_output(out, model, demand)
     with working():
-        from ..data.tables import Reader
-        from ..network.formats import read_demand
+        from ..data.reader import Reader
 
-        fit, reader = loaded(model), Reader(assignments(column, "--column", str))
-        table = demand and read_demand(demand, reader)
-        reader.check_used()
-        if not hasattr(fit, "world"):
-            raise InputError(f"{model} is not a network's model.")
-        result = fit.flows(table, by) if hasattr(fit, "kinds") else fit.routes(by).flows(table)
+        fit = loaded(model)
+        result = fit.read_flows(demand, by, Reader(column_names(column), encoding=encoding))
     emit(result, out, as_json, fit.world)
 
 

@@ -1,42 +1,66 @@
 """The commands that judge a model: `show`, `score`, `compare` and `report`."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..errors import InputError, listing
 from . import common
-from .common import AsJson, Columns, Model, assignments, check_output, emit, loaded, option, working
+from .common import AsJson, Columns, Encoding, Model, check_output, column_names, emit, loaded, option, working
+from .flags import as_flags
 
-TABLES = (
-    "weights",
-    "rewards",
-    "places",
-    "link-rewards",
-    "policy",
-    "mixed-policy",
-    "feature-counts",
-    "importance",
-    "partial-dependence",
-    "rounds",
-    "membership",
-)
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ..results.fit import Fit
+
+Tables = dict[str, Callable[["Fit"], "pl.DataFrame | None"]]
+_OF_A_KIND: Tables = {
+    "weights": lambda fit: fit.weight_table(),
+    "rewards": lambda fit: fit.rewards(),
+    "places": lambda fit: fit.places(),
+    "link-rewards": lambda fit: fit.behaviour.link_rewards(),
+    "policy": lambda fit: fit.policy(),
+    "mixed-policy": lambda fit: fit.mixed_policy(),
+    "feature-counts": lambda fit: fit.feature_counts,
+    "importance": lambda fit: fit.importance(),
+    "partial-dependence": lambda fit: fit.partial_dependence(),
+}
+TABLES: Tables = {
+    **_OF_A_KIND,
+    "parameters": lambda fit: fit.parameter_table(),
+    "rounds": lambda fit: fit.rounds,
+    "membership": lambda fit: fit.membership,
+}
 
 
-def _table(model: Any, name: str) -> Any:
-    from ..analysis.maps import link_rewards
-    from ..results.describe import weights_table
+def _table(fit: "Fit", name: str) -> "pl.DataFrame":
+    import polars as pl
 
     if name not in TABLES:
         raise InputError(f"There is no table {name!r}. Choose from {listing(TABLES)}.")
-    if hasattr(model, "kinds") and name != "membership":
-        return model.stacked(lambda kind: _table(kind, name))
-    if name in ("weights", "link-rewards") and hasattr(model, "selection"):
-        return (weights_table if name == "weights" else link_rewards)(model)
-    if (found := getattr(model, name.replace("-", "_"), None)) is None or name == "weights":
+    if fit.is_mixture and name in _OF_A_KIND:
+        tables = [_table(kind, name).select(pl.lit(i).alias("kind"), pl.all()) for i, kind in enumerate(fit.kinds, 1)]
+        return pl.concat(tables, how="diagonal")
+    table = TABLES[name](fit)
+    if table is None or table.is_empty():
         raise InputError(f"This model has no table {name!r}.")
-    return found() if callable(found) else found
+    return table
+
+
+def _show_ratio(fit: "Fit", ratio: str, as_json: bool) -> None:
+    from ..data.plain import plain
+
+    names = [name.strip() for name in ratio.split(",")]
+    if len(names) != 2:
+        raise InputError("--ratio takes two features, as in left_turn,time.")
+    interval = fit.ratio(names[0], names[1])
+    if as_json:
+        common.print_json(plain(interval._asdict()))
+    else:
+        print(" / ".join(names), "= {:.6g} (95% interval {:.6g} to {:.6g})".format(*interval))
 
 
 def show(
@@ -51,44 +75,35 @@ def show(
 ) -> None:
     """Print a saved model, a ratio of its weights, or one of its tables; or draw its reward."""
     check_output(out, model)
-    fit, suffix = loaded(model), out.suffix.lower() if out else ""
+    fit = loaded(model)
+    suffix = out.suffix.lower() if out else ""
     if ratio is not None:
-        if table or out or len(names := ratio.split(",")) != 2 or not hasattr(fit, "ratio"):
-            raise InputError(
-                "--ratio takes two features of one reward (not a mixture), as in left_turn,time, "
-                "and no --table or --out."
-            )
-        from ..results.record import plain
-
-        interval = fit.ratio(*(name.strip() for name in names))
-        text = " / ".join(names) + " = {:.6g} (95% interval {:.6g} to {:.6g})".format(*interval)
-        common.show(plain(interval._asdict()), True) if as_json else print(text)
-    elif out is not None and suffix in common.PICTURES and table is None and hasattr(fit, "selection"):
+        if table or out:
+            raise InputError("--ratio takes no --table or --out.")
+        _show_ratio(fit, ratio, as_json)
+    elif table is None and out is None:
+        common.show(fit, as_json)
+    elif table is None and out is not None and suffix in common.PICTURES:
         from .. import figures
 
         figures.save(figures.reward_map(fit), out)
-    elif table is None and out is None:
-        common.show(fit, as_json)
     else:
-        emit(
-            _table(fit, table or ("link-rewards" if suffix == ".geojson" else "weights")),
-            out,
-            as_json,
-            getattr(fit, "world", None),
-        )
+        name = table or ("link-rewards" if suffix == ".geojson" else "weights")
+        emit(_table(fit, name), out, as_json, fit.world)
 
 
 def score(
     model: Model,
     demos: Annotated[Path, typer.Argument(help="Episodes or trips, usually held out.", show_default=False)],
     column: Columns = None,
+    encoding: Encoding = None,
     out: Annotated[Path | None, option("Write each episode's own score here.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure how well a model predicts episodes or trips."""
     check_output(out, model, demos)
     with working():
-        result = loaded(model).score(demos, columns=assignments(column, "--column", str))
+        result = loaded(model).score(demos, columns=column_names(column), encoding=encoding)
     if out is not None:
         emit(result.by_episode, out)
     common.show(result, as_json)
@@ -98,6 +113,7 @@ def compare(
     models: Annotated[list[Path], typer.Argument(help="Model files.", show_default=False)],
     demos: Annotated[Path | None, option("Held-out episodes or trips.")] = None,
     column: Columns = None,
+    encoding: Encoding = None,
     out: Annotated[Path | None, option("Write the table of models as .csv, .md or .tex.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -106,7 +122,7 @@ def compare(
     with working():
         from ..analysis import comparison
 
-        result = comparison.compare(models, demos, columns=assignments(column, "--column", str))
+        result = comparison.compare(models, demos, columns=column_names(column), encoding=encoding)
     if out is not None:
         emit(result.models, out)
     common.show(result, as_json)
@@ -115,6 +131,7 @@ def compare(
 def report(model: Model, out: Annotated[Path, option("The page to write, such as report.html.")]) -> None:
     """Write one self-contained HTML page about a model."""
     check_output(out, model)
-    from ..analysis.report import report
+    from ..analysis.report import write_page
 
-    report(loaded(model), out)
+    fit = loaded(model)
+    write_page(fit, fit.summary().reworded(as_flags), out)

@@ -32,7 +32,8 @@ def check_writable(path: FilePath) -> None:
     if Path(path).exists() and not (Path(path).is_file() and os.access(target, os.W_OK)):
         raise InputError(f"{path} cannot be written: it is read-only, or not an ordinary file.")
     try:
-        (trial := _beside(target)).touch(exist_ok=False)
+        trial = _beside(target)
+        trial.touch(exist_ok=False)
         trial.unlink()
     except OSError as error:
         raise _refusal(path, error) from None
@@ -54,6 +55,8 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
         draft.replace(target)
     except OSError as error:
         raise _refusal(path, error) from None
+    except pl.exceptions.PolarsError as error:  # which is how a full disk reaches us through its writers
+        raise InputError(f"{path} cannot be written: {str(error).splitlines()[0]}.") from None
     finally:
         draft.unlink(missing_ok=True)
 
@@ -67,11 +70,8 @@ def as_csv(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame with any text that a spreadsheet would run as a formula made harmless."""
 
     def defuse(text: pl.Series) -> pl.Series:
-        return (
-            ("'" + text).zip_with(risky, text)
-            if (risky := text.str.contains(f"^({FORMULA})").fill_null(False)).any()
-            else text
-        )
+        risky = text.str.contains(f"^({FORMULA})").fill_null(False)
+        return ("'" + text).zip_with(risky, text) if risky.any() else text
 
     names = defuse(pl.Series(frame.columns, dtype=pl.String))
     columns = (defuse(column) if column.dtype == pl.String else column for column in frame)

@@ -4,7 +4,8 @@ A label is trimmed text, less a whole number's `.0`, so that CSV and Parquet agr
 that are all plain integers is held as integers, which is only a matter of speed and sorting.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,8 @@ from ..kernels.jit import Array, gather, gather_into, kernel
 
 # A spreadsheet runs text that starts like this, so CSV output puts an apostrophe in front.
 FORMULA = r"[=@\t\r]|[-+].*[A-DF-Za-df-z(=!]"
+
+Label: TypeAlias = str | int | float | np.generic
 
 
 class Ids(NamedTuple):
@@ -31,7 +34,7 @@ class Ids(NamedTuple):
         labels = union(self.labels.gather(np.unique(self.codes[self.codes >= 0])))
         return Ids(labels, self.among(labels))
 
-    def __call__(self, row: Any) -> str:
+    def __call__(self, row: SupportsIndex) -> str:
         """The label in one row, quoted for a message."""
         return repr(str(self.labels[int(self.codes[row])]))
 
@@ -84,7 +87,8 @@ def _encode_text(values: pl.Series) -> Ids:
 
     # A column of actions shows all its labels early, which saves a pass over the rest.
     labels = values.head(2000).drop_nulls().unique(maintain_order=True)
-    if len(labels) > 100 or (codes := code(labels)).null_count() > values.null_count():
+    codes = code(labels) if len(labels) <= 100 else None
+    if codes is None or codes.null_count() > values.null_count():
         labels = values.drop_nulls().unique(maintain_order=True)
         codes = code(labels)
     return Ids(labels, codes.fill_null(-1).to_numpy(writable=True))
@@ -98,8 +102,9 @@ def encode(values: pl.Series) -> Ids:
             values = values.cast(pl.Int64)
     if values.dtype.is_integer() and values.dtype not in (pl.UInt64, pl.Int128):
         return _encode_integers(values.cast(pl.Int64))
-    values = values.cast(pl.String)
-    if (integers := _as_integers(values)) is not None:
+    values = values.dt.to_string() if values.dtype == pl.Duration else values.cast(pl.String)
+    integers = _as_integers(values)
+    if integers is not None:
         return _encode_integers(integers)
     raw = _encode_text(values)
     if not raw.labels.str.contains(r"^(\s|'|$)|(\s|\.0+)$").any():
@@ -122,9 +127,8 @@ def find(values: pl.Series, labels: pl.Series) -> Array:
         known, wanted = labels.to_numpy(), values.to_numpy()
         places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
         return np.where(known[places] == wanted, places, -1).astype(np.int32)
-    return values.replace_strict(labels, pl.Series(np.arange(len(labels), dtype=np.int32)), default=-1).to_numpy(
-        writable=True
-    )
+    codes = pl.Series(np.arange(len(labels), dtype=np.int32))
+    return values.replace_strict(labels, codes, default=-1).to_numpy(writable=True)
 
 
 def union(*sets: pl.Series) -> pl.Series:
@@ -134,13 +138,28 @@ def union(*sets: pl.Series) -> pl.Series:
     return encode(pl.concat([labels.alias("") for labels in sets])).labels
 
 
-def locate(values: Any, labels: pl.Series, kind: str) -> Array:
+def twins(labels: pl.Series) -> list[list[int]]:
+    """The codes of labels that differ only in their case or Unicode form. Single letters are symbols, and may."""
+    if labels.dtype != pl.String:
+        return []
+    normal = labels.str.normalize("NFKC")
+    folded = normal.str.to_lowercase().zip_with(normal.str.len_chars() > 1, normal)
+    if folded.n_unique() == len(folded):
+        return []
+    groups = pl.DataFrame({"folded": folded}).with_row_index().group_by("folded", maintain_order=True).agg("index")
+    return groups["index"].filter(groups["index"].list.len() > 1).to_list()
+
+
+def labels_at(labels: pl.Series, codes: Array) -> pl.Series:
+    """The label for each code, and null for −1."""
+    return labels.gather(pl.Series(codes).replace(-1, None))
+
+
+def locate(values: Label | Iterable[Label], labels: pl.Series, kind: str) -> Array:
     """The codes of labels that a caller passed, one or many; an unknown one is an error."""
-    values = [values] if np.isscalar(values) else list(values)
-    values = ["-".join(map(str, value)) if isinstance(value, tuple) else value for value in values]  # a graph's edges
-    codes = encode(pl.Series([str(value) for value in values], dtype=pl.String)).among(labels)
+    many = isinstance(values, Iterable) and not isinstance(values, str)
+    names = [str(value) for value in values] if many else [str(values)]  # type: ignore[union-attr]
+    codes = encode(pl.Series(names, dtype=pl.String)).among(labels)
     if (codes < 0).any():
-        raise InputError(
-            f"There is no {kind} {str(values[int(codes.argmin())])!r}. Known: {listing(labels.head(6))}, …."
-        )
+        raise InputError(f"There is no {kind} {names[codes.argmin()]!r}. Known: {listing(labels.head(6))}, ….")
     return codes.astype(np.int64)

@@ -1,33 +1,25 @@
-"""Reading a table, and checking its columns with errors that say where."""
+"""A table that knows where its rows came from, and checks its columns with errors that say where."""
 
-import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import SupportsIndex
 
 import numpy as np
 import polars as pl
 
 from ..errors import InputError, listing
 from ..kernels.jit import Array
-from .labels import Ids, encode
+from .labels import Ids, encode, twins
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
-ROLES = (
-    "episode", "step", "state", "action", "next_state", "terminated", "weight", "probability", "policy", "trip", "link",
-    "node", "from_node", "to_node", "from_link", "to_link", "directed", "x", "y", "length", "origin", "destination",
-    "demand", "obs", "u", "v", "key",
-)  # fmt: skip
 _TRUTH = {"true": "1", "false": "0"}
 _FLAGS = {"yes": "1", "no": "0", "y": "1", "n": "0", "t": "1", "f": "0"}
+_GROUPED = r"^[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+$"  # could be thousands, set apart by this mark
 _REMEDIES = {
-    ",": " Write a decimal point, and no thousands separator.",
-    "|": " Keep one of the merged values, or take the column as a category with --categories.",
+    ",": "Write a decimal point, and no thousands separator.",
+    "|": "Keep one of the merged values, or take the column as a category with `categories`.",
 }
-Names = Mapping[str, str | Sequence[str]]
 
 
 def key(name: str) -> str:
@@ -35,12 +27,26 @@ def key(name: str) -> str:
     return "_".join(name.lower().split())
 
 
+def decimal_mark(columns: list[pl.Series]) -> str | None:
+    """The point or the comma, if some number in these columns of text shows that it is the decimal mark."""
+    proven = []
+    for mark, other in (".,", ",."):
+        decimal = rf"^[-+]?(\d*|\d{{1,3}}(\{other}\d{{3}})+)\{mark}\d+([eE][-+]?\d+)?$"
+        for column in columns:
+            text = column.filter(column.str.contains(mark, literal=True)).str.strip_chars()
+            if (text.str.contains(decimal) & ~text.str.contains(_GROUPED.format(mark=mark))).any():
+                proven.append(mark)
+                break
+    return proven[0] if len(proven) == 1 else None
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     name: str
     frame: pl.DataFrame
-    header: str = ""  # the line taken as a CSV file's header
+    header: str = ""  # the line taken as a text file's header
     lines: Array | int = 1  # each row's line in the file, or the first's where none was skipped
+    decimal: str | None = "."  # the decimal mark; None in a file that may use either
 
     def __len__(self) -> int:
         return self.frame.height
@@ -53,46 +59,86 @@ class Table:
         return {key(name): name for name in self.frame.columns}
 
     def __getitem__(self, column: str) -> pl.Series:
-        if column not in self:
+        if column in self:
+            return self.frame[self._names[key(column)]]
+        seen = f"Its columns are {listing(self.frame.columns)}"
+        if self.header:
             seen = f"The line taken as its header is {self.header[:200]!r}"
-            seen = seen if self.header else f"Its columns are {listing(self.frame.columns)}"
-            raise InputError(
-                f"{self.name} has no column {column!r}. {seen}. "
-                f"If the column has another name, give it with --column {column}=NAME."
-            )
-        return self.frame[self._names[key(column)]]
+        raise InputError(
+            f"{self.name} has no column {column!r}. {seen}. "
+            f"If the column has another name, give it with `columns={{{column!r}: NAME}}`."
+        )
 
     def other_than(self, *columns: str) -> list[str]:
         return [name for name in self.frame.columns if key(name) not in map(key, columns)]
 
-    def error(self, row: Any, problem: str) -> InputError:
-        line = self.lines + row if isinstance(self.lines, int) else self.lines[row]
+    def without(self, *columns: str) -> "Table":
+        return replace(self, frame=self.frame[self.other_than(*columns)])
+
+    def with_columns(self, **columns: pl.Series | Array | int) -> "Table":
+        return replace(self, frame=self.without(*columns).frame.with_columns(**columns))
+
+    def error(self, row: SupportsIndex, problem: str) -> InputError:
+        line = self.lines + row.__index__() if isinstance(self.lines, int) else self.lines[row]
         return InputError(f"{self.name}, {'line' if self.header else 'row'} {line}: {problem}")
 
     def take(self, rows: Array) -> "Table":
         lines = self.lines + rows if isinstance(self.lines, int) else self.lines[rows]
         return replace(self, frame=self.frame[rows], lines=lines)
 
-    def split(self, column: str) -> tuple[list[str], list["Table"]]:
+    def split(self, column: str) -> dict[str, "Table"]:
         """The rows for each label of an optional column."""
         if column not in self:
-            return [column], [self]
+            return {column: self}
         ids = self.ids(column)
-        return list(map(str, ids.labels)), [
-            self.take(np.flatnonzero(ids.codes == code)) for code in range(len(ids.labels))
-        ]
+        return {str(label): self.take(np.flatnonzero(ids.codes == code)) for code, label in enumerate(ids.labels)}
 
-    def ids(self, column: str, optional: bool = False) -> Ids:
+    def _single(self, column: str, what: str) -> pl.Series:
         values = self[column]
         if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):
-            raise InputError(f"{self.name}: column {column!r} holds {values.dtype}, not one label a row.")
-        ids = encode(values)
-        if ids.labels.dtype == pl.String and (rounded := ids.labels.str.contains(r"^\d(\.\d+)?[eE]\+?[1-9]\d$")).any():
-            row = (ids.codes == rounded.arg_max()).argmax()
-            raise self.error(row, f"{column} {ids(row)} is a long identifier rounded to a float. Save it as text.")
+            raise InputError(f"{self.name}: column {column!r} holds {values.dtype}, not one {what} a row.")
+        return values
+
+    def ids(self, column: str, optional: bool = False) -> Ids:
+        ids = encode(self._single(column, "label"))
+        if ids.labels.dtype == pl.String:
+            rounded = ids.labels.str.contains(r"^\d(\.\d+)?[eE]\+?[1-9]\d$")
+            if rounded.any():
+                row = (ids.codes == rounded.arg_max()).argmax()
+                raise self.error(row, f"{column} {ids(row)} is a long identifier rounded to a float. Save it as text.")
         if not optional and ids.codes.min(initial=0) < 0:
             raise self.error(ids.codes.argmin(), f"{column!r} is empty.")
         return ids
+
+    def one_spelling(
+        self,
+        what: str,
+        *columns: Ids,
+        trust_both: bool = False,
+        error: Callable[[SupportsIndex, str], InputError] | None = None,
+    ) -> None:
+        """Refuse a label that differs from another only in its case or its Unicode form.
+
+        With `trust_both`, the columns are where moves start and end, and labels that stand in both are meant.
+        """
+        if all(ids.labels.dtype != pl.String for ids in columns):
+            return
+        labels = pl.concat([ids.labels.cast(pl.String).alias("") for ids in columns]).unique(maintain_order=True)
+        groups = twins(labels)
+        if not groups:
+            return
+        codes = [ids.among(labels) for ids in columns]
+        counts = np.array([np.bincount(column + 1, minlength=len(labels) + 1)[1:] for column in codes])
+        for group in groups:
+            if trust_both and counts[:, group].all():
+                continue
+            rare, *_, usual = sorted(group, key=lambda code: (counts[:, code].sum(), -code))
+            row = np.any([column == rare for column in codes], axis=0).argmax()
+            raise (error or self.error)(
+                row,
+                f"{what} {labels[rare]!r} differs from {labels[usual]!r} only in its case or its Unicode form. "
+                "Spell it one way, or give the two different names.",
+            )
 
     def text(self, column: str) -> pl.Series:
         """A column as trimmed, lower-case text, null where it is missing."""
@@ -101,30 +147,47 @@ class Table:
 
     def numbers(self, column: str, optional: bool = False, words: Mapping[str, str] = _TRUTH) -> Array:
         """A column of finite numbers; NaN where it is `optional` and missing."""
-        given = self[column]
-        if given.dtype.is_nested() or given.dtype in (pl.Object, pl.Binary):
-            raise InputError(f"{self.name}: column {column!r} holds {given.dtype}, not one number a row.")
-        plain = given.dtype.is_numeric() or given.dtype == pl.Boolean
-        values = (given if plain else given.cast(pl.String)).cast(pl.Float64, strict=False)
-        if values.null_count() > given.null_count():
-            text = self.text(column).replace(dict(words))
-            # A decimal comma is taken only where it cannot be a thousands separator.
-            commas = text.filter(text.str.contains(",", literal=True))
-            if (
-                not text.str.contains(".", literal=True).any()
-                and not commas.str.contains(r"^-?[1-9]\d{0,2},\d{3}$").all()
-            ):
-                text = text.str.replace(",", ".", literal=True)
-            values = text.cast(pl.Float64, strict=False)
-            if (bad := values.is_null() & text.is_not_null()).any():
-                row = bad.arg_max() or 0
-                hint = next((remedy for mark, remedy in _REMEDIES.items() if mark in given[row]), "")
-                raise self.error(row, f"{column!r} is {given[row]!r}, which is not a number.{hint}")
+        given = self._single(column, "number")
+        if given.dtype.is_temporal():
+            raise InputError(f"{self.name}: column {column!r} holds times. Give it as a number, in a unit of your own.")
+        is_text = not (given.dtype.is_numeric() or given.dtype == pl.Boolean)
+        values = (given.cast(pl.String) if is_text else given).cast(pl.Float64, strict=False)
+        if is_text and (self.decimal != "." or values.null_count() > given.null_count()):
+            values = self._spelled_numbers(column, words)
         numbers = values.to_numpy()
-        if (bad := np.isinf(numbers) if optional else ~np.isfinite(numbers)).any():
-            row = int(bad.argmax())
+        bad = np.isinf(numbers) if optional else ~np.isfinite(numbers)
+        if bad.any():
+            row = bad.argmax()
             raise self.error(row, f"{column!r} is {'infinite' if np.isinf(numbers[row]) else 'missing'}.")
         return numbers
+
+    def _spelled_numbers(self, column: str, words: Mapping[str, str]) -> pl.Series:
+        """Numbers among words, spaces and local marks. A mark is never guessed at where it could group thousands."""
+        text = self.text(column).replace(dict(words))
+        mark = decimal_mark([text]) or self.decimal
+        if mark is None:
+            doubtful = text.str.contains(_GROUPED.format(mark="."))
+            if doubtful.any():
+                row = doubtful.arg_max() or 0
+                raise self.error(
+                    row,
+                    f"{column!r} is {text[row]!r}. In a file with semicolons that point may mark thousands or "
+                    "decimals, and no other number settles it. Save the file with commas between its columns.",
+                )
+        if mark == ",":
+            grouped = text.str.contains(r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$") & (self.decimal != ".")
+            text = text.str.replace_all(".", "", literal=True).zip_with(grouped, text)
+            if not text.str.contains(".", literal=True).any():
+                text = text.str.replace(",", ".", literal=True)
+        values = text.cast(pl.Float64, strict=False)
+        bad = values.is_null() & text.is_not_null()
+        if bad.any():
+            row = bad.arg_max() or 0
+            value = str(self[column][row])
+            remedies = (remedy for sign, remedy in _REMEDIES.items() if sign in value)
+            remedy = next(remedies, "Write plain numbers, with no unit or space in them.")
+            raise self.error(row, f"{column!r} is {value!r}, which is not a number. {remedy}")
+        return values
 
     def amounts(self, column: str) -> Array:
         """A column of numbers that cannot be negative."""
@@ -138,10 +201,10 @@ class Table:
         if column not in self:
             return np.full(len(self), default)
         numbers = self.numbers(column, optional=True, words=_TRUTH | _FLAGS)
-        if (bad := (numbers != 0) & (numbers != 1) & ~np.isnan(numbers)).any():
-            raise self.error(
-                bad.argmax(), f"{column!r} is {numbers[bad.argmax()]:g}; it must be true or false, 1 or 0."
-            )
+        bad = (numbers != 0) & (numbers != 1) & ~np.isnan(numbers)
+        if bad.any():
+            row = bad.argmax()
+            raise self.error(row, f"{column!r} is {numbers[row]:g}; it must be true or false, 1 or 0.")
         return numbers != 0 if default else numbers == 1
 
     def distinct(self, codes: Array, what: str, remedy: str = "") -> None:
@@ -149,142 +212,6 @@ class Table:
         if (np.diff(codes) > 0).all():
             return
         order = np.argsort(codes, kind="stable")
-        if (same := (np.diff(codes[order]) == 0) & (codes[order[1:]] >= 0)).any():
-            raise self.error(order[1:][same].min(), f"this {what} is listed a second time.{remedy}")
-
-
-def _read_file(path: Path) -> Table:
-    with path.open("rb") as file:
-        start = file.read(1 << 20)
-    if start.startswith(b"PAR1"):
-        return Table(str(path), pl.read_parquet(path, glob=False))
-    lines = enumerate(start.decode("utf-8-sig", "replace").split("\n"))
-    skipped, header = next(((i, line.strip("\r")) for i, line in lines if line.strip(',;\t\r" ')), (0, ""))
-    if not header:
-        raise InputError(f"{path} is empty.")
-    if any(mark in header for mark in "\0\r\ufffd"):
-        raise InputError(f"{path} is neither Parquet nor UTF-8 text with ordinary line ends. Save it as CSV UTF-8.")
-    separator = max(",;\t|", key="".join(header.split('"')[::2]).count)
-    try:
-        frame = pl.read_csv(path, separator=separator, infer_schema=False, skip_lines=skipped, glob=False)
-    except pl.exceptions.PolarsError as error:
-        cause = str(error).splitlines()[0][:200]
-        if "more fields" in cause:
-            cause = "a row has more fields than the header"
-        elif "utf-8" in cause:
-            cause = "it is not UTF-8 text; save it as CSV UTF-8"
-        elif '"' in cause or "malformed" in cause:
-            cause = "a quotation mark is not closed, or stands inside an unquoted field"
-        raise InputError(f"{path} cannot be read: {cause}. The line taken as its header is {header[:200]!r}.") from None
-    return Table(str(path), frame, header, skipped + 2)
-
-
-def _frame(source: Any) -> pl.DataFrame:
-    if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return source.lazy().collect() if isinstance(source, pl.LazyFrame) else source
-    if isinstance(source, Mapping):
-        return pl.DataFrame({str(name): column for name, column in source.items()}, strict=False)
-    if not hasattr(source, "reset_index"):
-        raise TypeError(f"a {type(source).__name__} is not a file name, a data frame or a dict of columns")
-    # Column by column, since Polars needs PyArrow to convert a whole pandas frame.
-    named = [name for name in source.index.names if name is not None and name not in source.columns]
-    return pl.DataFrame(
-        [
-            pl.Series(str(name), column.to_numpy())
-            if isinstance(column.dtype, np.dtype) and column.dtype != object
-            else pl.Series(str(name), column.astype(str).to_numpy(object).tolist(), pl.String, strict=False).scatter(
-                np.flatnonzero(column.isna()), None
-            )
-            for name, column in (source.reset_index(named) if named else source).items()
-        ]
-    )
-
-
-def _tidy(table: Table) -> Table:
-    """Drop wholly empty rows and unnamed columns that are empty or only count the rows."""
-    frame = table.frame
-    names: dict[str, str] = {}
-    for name in frame.columns:
-        base = name.split("_duplicated_")[0].strip()
-        if base and not base.startswith("Unnamed: "):
-            if key(base) in map(key, names.values()):
-                raise InputError(f"{table.name} has two columns named {base!r}.")
-            names[name] = base
-        elif frame[name].null_count() < len(frame) and not frame[name].drop_nulls().is_unique().all():
-            raise InputError(
-                f"{table.name} has a column with no name. The line taken as its header is {table.header!r}."
-            )
-    if not names:
-        raise InputError(f"{table.name} has no columns.")
-    table = replace(table, frame=pl.DataFrame([frame[old].alias(new) for old, new in names.items()]))
-    # An empty row leaves the last column null, or blank: only then is it worth a look.
-    last = table.frame[:, -1]
-    if last.null_count() or (last.dtype == pl.String and (last.str.starts_with(" ") | (last == "")).any()):
-        blank = [
-            column.str.strip_chars().fill_null("") == "" if column.dtype == pl.String else column.is_null()
-            for column in table.frame
-        ]
-        if (empty := np.logical_and.reduce([column.to_numpy() for column in blank])).any():
-            table = table.take(np.flatnonzero(~empty))
-    if not len(table):
-        raise InputError(f"{table.name} has no rows.")
-    return table
-
-
-class Reader:
-    """Reads the tables of one job, under the user's own column names: {"episode": "bus_id"}.
-
-    Those `remembered` by a model apply too, but need not be used.
-    """
-
-    def __init__(self, columns: Names | None = None, remembered: Names | None = None) -> None:
-        known, given = (
-            {
-                key(role): tuple(name.strip() for name in (names.split(",") if isinstance(names, str) else names))
-                for role, names in (own or {}).items()
-            }
-            for own in (remembered, columns)
-        )
-        self.columns, self._found = known | given, set[str]()
-        self._new = {role: names for role, names in given.items() if names != known.get(role)}
-
-    def __call__(self, source: Any, role: str) -> Table:
-        """`source` is a CSV or Parquet file, a folder of Parquet parts, a data frame or a dict of columns."""
-        try:
-            if isinstance(source, Table):
-                table = source
-            elif not isinstance(source, str | os.PathLike):
-                table = Table(f"The {role} table", _frame(source))
-            elif Path(source).is_dir():
-                table = Table(str(source), pl.read_parquet(parquet_parts(source), glob=False))
-            else:
-                table = _read_file(Path(source))
-        except OSError as error:
-            raise InputError(f"{source} cannot be read: {error.strerror or error}.") from None
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, TypeError) as error:
-            name = source if isinstance(source, str | os.PathLike) else f"The {role} table"
-            raise InputError(f"{name} cannot be read: {str(error).splitlines()[0]}.") from None
-        table = _tidy(table)
-        found = {ours: theirs for ours, theirs in self.columns.items() if all(name in table for name in theirs)}
-        self._found |= set(found)
-        renames = {table[theirs[0]].name: ours for ours, theirs in found.items() if len(theirs) == 1}
-        displaced = {table[ours].name: f"{ours} (as read)" for ours in renames.values() if ours in table}
-        return replace(table, frame=table.frame.rename(displaced | renames)) if renames else table
-
-    def check_used(self) -> None:
-        """Refuse a column name that had no effect."""
-        for role, names in self._new.items():
-            if role not in ROLES and not re.fullmatch(r"(obs|action)_\d+", role):
-                raise InputError(
-                    f"--column {role}=…: no table has a part called {role!r}. They are {listing(ROLES, 30)}."
-                )
-            if len(names) > 1 and role != "state":
-                raise InputError(f"--column {role}=…: only a state can be made of several columns.")
-            if role not in self._found:
-                raise InputError(f"--column {role}=…: no table has the column {listing(names)}.")
-
-
-def parquet_parts(folder: Any) -> list[Path]:
-    if not (parts := sorted(Path(folder).glob("*.parquet"))):
-        raise InputError(f"{folder} is a folder with no .parquet files in it.")
-    return parts
+        repeats = (np.diff(codes[order]) == 0) & (codes[order[1:]] >= 0)
+        if repeats.any():
+            raise self.error(order[1:][repeats].min(), f"this {what} is listed a second time.{remedy}")

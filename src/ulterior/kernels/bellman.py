@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Array, Index, helper, inline, kernel
+from .jit import Array, Index, Span, helper, inline, kernel
 from .lanes import at, exp, load, put, row, spread, store
 
 Rows = tuple[Array, Array, Array]
+Seen = tuple[Array, Array, Array]  # observed states, pairs, and next states or −1
 
 
 @inline
@@ -31,7 +32,7 @@ def _exponentiate(x: Array, start: Index, stop: Index) -> None:
 
 
 @kernel
-def expected_q(rows: Rows, weights: Array, reward: Array, after: Array, q: Array, span: Any) -> None:
+def expected_q(rows: Rows, weights: Array, reward: Array, after: Array, q: Array, span: Span) -> None:
     """Q = r + γ E[V′]."""
     first, indptr, indices = rows
     for pair in range(first[span[0]], first[span[1]]):
@@ -39,7 +40,7 @@ def expected_q(rows: Rows, weights: Array, reward: Array, after: Array, q: Array
 
 
 @kernel
-def optimistic_q(rows: Rows, chances: Array, reward: Array, after: Array, q: Array, weights: Array, span: Any) -> None:
+def optimistic_q(rows: Rows, chances: Array, reward: Array, after: Array, q: Array, weights: Array, span: Span) -> None:
     """Q = r + log E[exp V′], and each outcome's share of that mean."""
     first, indptr, indices = rows
     start, stop = first[span[0]], first[span[1]]
@@ -62,7 +63,7 @@ def optimistic_q(rows: Rows, chances: Array, reward: Array, after: Array, q: Arr
 
 
 @kernel
-def soften(first: Array, q: Array, values: Array, policy: Array, span: Any) -> None:
+def soften(first: Array, q: Array, values: Array, policy: Array, span: Span) -> None:
     """V = logsumexp Q and π = exp(Q − V); a terminal state is worth 0."""
     for s in range(span[0], span[1]):
         best = -np.inf if first[s] < first[s + 1] else 0.0
@@ -82,7 +83,7 @@ def soften(first: Array, q: Array, values: Array, policy: Array, span: Any) -> N
 
 
 @kernel
-def harden(first: Array, q: Array, values: Array, policy: Array, slack: float, span: Any) -> None:
+def harden(first: Array, q: Array, values: Array, policy: Array, slack: float, span: Span) -> None:
     """V = max Q, and a policy that takes it. The action in `policy` stays unless beaten by `slack`."""
     for s in range(span[0], span[1]):
         best, chosen = -np.inf, first[s]
@@ -96,7 +97,7 @@ def harden(first: Array, q: Array, values: Array, policy: Array, slack: float, s
 
 
 @kernel
-def push(rows: Rows, weights: Array, policy: Array, mass: Array, flow: Array, after: Array, span: Any) -> None:
+def push(rows: Rows, weights: Array, policy: Array, mass: Array, flow: Array, after: Array, span: Span) -> None:
     """Add π · mass to `flow`, then add that flow's outcomes to `after`."""
     first, indptr, indices = rows
     for s in range(span[0], span[1]):
@@ -152,7 +153,7 @@ def chain_pattern(rows: Rows) -> tuple[Array, Array, Array, Array]:
 
 @kernel
 def chain_values(
-    rows: Rows, slots: Array, starts: Array, weights: Array, policy: Array, values: Array, span: Any
+    rows: Rows, slots: Array, starts: Array, weights: Array, policy: Array, values: Array, span: Span
 ) -> None:
     """The entries of γ Π P, in the pattern of `chain_pattern`."""
     first, indptr, _ = rows
@@ -176,7 +177,7 @@ def _add_outer(matrix: Array, vectors: Array, start: int, blocks: int, weight: f
 @kernel
 def tangents(
     rows: Rows, weights: Array, policy: Array, features: Array, after: Array, means: Array, mass: Array,
-    luck: Array, matrix: Array, widest: int, span: Any,
+    luck: Array, matrix: Array, widest: int, span: Span,
 ) -> None:  # fmt: skip
     """Differentiate one backup by the weights, in blocks of eight features.
 
@@ -198,22 +199,22 @@ def tangents(
                 mean += policy[pair] * value
             put(result, b * states + s, mean)
         for pair in range(first[s], first[s + 1]):
-            own = (pair - np.int64(first[s])) * blocks
+            slot = (pair - np.int64(first[s])) * blocks
             if mass[s] != 0:
                 for b in range(blocks):
-                    put(dq, spare + b, row(dq, own + b) - row(result, b * states + s))
+                    put(dq, spare + b, row(dq, slot + b) - row(result, b * states + s))
                 _add_outer(matrix, dq, spare, blocks, mass[s] * policy[pair])
             if len(luck) and luck[pair] != 0:
                 for entry in range(indptr[pair], indptr[pair + 1]):
                     for b in range(blocks):
-                        expected = row(dq, own + b) - row(flat, b * pairs + pair)
+                        expected = row(dq, slot + b) - row(flat, b * pairs + pair)
                         put(dq, spare + b, row(later, b * states + indices[entry]) - expected)
                     _add_outer(matrix, dq, spare, blocks, luck[pair] * weights[entry])
 
 
 @kernel
 def advantages(
-    rows: Rows, weights: Array, features: Array, after: Array, now: Array, seen: Any, span: Any, result: Array
+    rows: Rows, weights: Array, features: Array, after: Array, now: Array, seen: Seen, span: Span, result: Array
 ) -> None:
     """dQ − dV at the observed (state, pair, next state), with the next state's own dV if it is given."""
     _, indptr, indices = rows

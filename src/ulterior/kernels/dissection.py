@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from ..machine import require_memory
 from .jit import Array, cores, kernel, pointers
 
 OUT, IN = 0, 1
@@ -187,8 +188,8 @@ def _lay_out(parent: Array, pivots: Array, size: Array, share: float, work: Arra
     return space
 
 
-def dissect(tail: Array, head: Array, size: int) -> Plan | None:
-    """Plan the elimination of a graph given by its arcs; None if the factors would fill in."""
+def dissect(tail: Array, head: Array, size: int, sparse: bool = True) -> Plan | None:
+    """Plan the elimination of a graph given by its arcs; None if it must be `sparse` and the factors would fill in."""
     proper = tail != head
     pattern = sp.csr_array((np.ones(proper.sum(), bool), (tail[proper], head[proper])), shape=(size, size))
     pattern = (pattern + pattern.T).tocsr()
@@ -197,6 +198,9 @@ def dissect(tail: Array, head: Array, size: int) -> Plan | None:
     rank[order] = np.arange(size)
     work = np.zeros((8, size), np.int64)
     limit = 500_000 + _FILL * (pattern.nnz // 2 + size)
+    if not sparse:
+        require_memory(16.0 * size**2, f"Iterating has stalled, and factorising {size:,} states", "Use fewer.")
+        limit = size**2
     fronts = _group(pattern.indptr.astype(np.int64), pattern.indices.astype(np.int64), order, rank, limit, work)
     if fronts < 0:
         return None

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from ..errors import require_memory
+from ..machine import require_memory
 from . import bellman
 from .jit import Array, in_parallel, spans
 from .linear import Solver, Structure
@@ -31,13 +31,19 @@ class Dynamics:
         for starts, size in ((self.first, len(self.indptr) - 1), (self.indptr, len(self.indices))):
             if starts.dtype != np.uint32 or starts[0] or starts[-1] != size or (starts[1:] < starts[:-1]).any():
                 raise ValueError("the transitions are out of order")
-        if self.indices.max() >= self.size or self.chances.shape != self.indices.shape:
+        if (
+            self.indices.dtype != np.uint32
+            or self.indices.max() >= self.size
+            or self.chances.shape != self.indices.shape
+        ):
             raise ValueError("a transition leads to no state")
+        if not 0 <= self.pools < self.size:
+            raise ValueError("there are more pools than states")
 
     @classmethod
     def of(cls, first: Array, matrix: sp.csr_array, pools: int = 0) -> "Dynamics":
-        arrays = (part.astype(np.uint32) for part in (first, matrix.indptr, matrix.indices))
-        return cls(*arrays, matrix.data.astype(np.float64, copy=False), pools)  # type: ignore[call-arg, arg-type]
+        first, indptr, indices = (part.astype(np.uint32) for part in (first, matrix.indptr, matrix.indices))
+        return cls(first, indptr, indices, matrix.data.astype(np.float64, copy=False), pools)
 
     @property
     def rows(self) -> bellman.Rows:
@@ -82,6 +88,14 @@ class Dynamics:
         indptr, indices, diagonal, slots = bellman.chain_pattern(self.rows)
         return Structure(indptr, indices, diagonal), slots
 
+    @cached_property
+    def settling_order(self) -> Array | None:
+        """States in an order where each leads only to earlier ones; None if any can be entered twice."""
+        order = self._chain[0].order
+        if order is None or (self.indices == np.repeat(self.state_of, np.diff(self.indptr))).any():
+            return None
+        return order
+
     def solver(self) -> Solver:
         return Solver(self._chain[0])
 
@@ -105,15 +119,15 @@ class Dynamics:
 
     def unpooled(self, pairs: Array | None = None) -> sp.csr_array:
         """The pairs × states matrix, or some of its rows, with every pool written out."""
-        own = self.matrix[: self.pairs] if pairs is None else self.matrix[pairs]
+        rows = self.matrix[: self.pairs] if pairs is None else self.matrix[pairs]
         if not self.pools:
-            return own
-        pooled, pools = own[:, self.states :], self.matrix[self.pairs :, : self.states]
+            return rows
+        pooled, pools = rows[:, self.states :], self.matrix[self.pairs :, : self.states]
         entries = np.diff(pools.indptr)[pooled.indices].sum(dtype=float)
         require_memory(
-            40 * entries, "Writing out the estimated transitions", "Give --transitions, or use coarser states."
+            40 * entries, "Writing out the estimated transitions", "Give `transitions`, or use coarser states."
         )
-        return (own[:, : self.states] + pooled @ pools).tocsr()
+        return (rows[:, : self.states] + pooled @ pools).tocsr()
 
     @cached_property
     def steps_to_end(self) -> Array:

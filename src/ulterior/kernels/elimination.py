@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import require_memory
+from ..machine import require_memory
 from . import fronts
 from .dissection import IN, MOST_PIVOTS, OUT, Plan
 from .fronts import FINITE, OVERFLOWED, SUM, Algebra

@@ -262,14 +262,14 @@ def label(
         for visit in range(_visits(tree.front, tree.parent, ends, start, stop, visits)):
             s, top, rows = visits[visit, 0], visits[visit, 1], visits[visit, 2] - visits[visit, 1]
             k, size = first[s + 1] - first[s], edge[side, s + 1] - edge[side, s]
-            own, temp = at(labels, top * stride + depth[s]), at(spare, 0)
+            entries, temp = at(labels, top * stride + depth[s]), at(spare, 0)
             if side == IN:
                 for i in range(rows):
                     for j in range(k):
-                        temp[i * k + j], own[i * stride + j] = own[i * stride + j], zero
-                _multiply(algebra, (own, stride), (temp, k, _ONE), (at(factor, panel[_CLOSURE, s]), k), rows, k, k)
+                        temp[i * k + j], entries[i * stride + j] = entries[i * stride + j], zero
+                _multiply(algebra, (entries, stride), (temp, k, _ONE), (at(factor, panel[_CLOSURE, s]), k), rows, k, k)
             _fill(temp, rows * size, zero)
-            _multiply(algebra, (temp, size), (own, stride, _ONE), (at(factor, panel[side, s]), size), rows, k, size)
+            _multiply(algebra, (temp, size), (entries, stride, _ONE), (at(factor, panel[side, s]), size), rows, k, size)
             place = at(tree.place, edge[side, s])
             for i in range(rows):
                 target = at(labels, (top + i) * stride)
@@ -337,7 +337,7 @@ def unlabel(
             s, top, rows = visits[visit, 0], visits[visit, 1], visits[visit, 2] - visits[visit, 1]
             k, size = first[s + 1] - first[s], edge[side, s + 1] - edge[side, s]
             temp, place = at(spare, 0), at(tree.place, edge[side, s])
-            own, back = (at(labels, top * stride + depth[s]), _ONE, stride), at(block, (top - start) * stride)
+            entries, back = (at(labels, top * stride + depth[s]), _ONE, stride), at(block, (top - start) * stride)
             by_panel, by_pivots = at(adjoint, panel[side, s]), at(adjoint, panel[_CLOSURE, s])
             if s >= beyond:
                 by_panel = at(shared, depth[s] * widest)
@@ -346,7 +346,7 @@ def unlabel(
                 for j in range(size):
                     temp[i * size + j] = back[i * stride + place[j]]
             back = at(back, depth[s])
-            _multiply(algebra, (by_panel, size), own, (temp, size), k, rows, size)
+            _multiply(algebra, (by_panel, size), entries, (temp, size), k, rows, size)
             _transpose((at(flipped, 0), k), (at(factor, panel[side, s]), size), k, size)
             _multiply(algebra, (back, stride), (temp, size, _ONE), (at(flipped, 0), k), rows, size, k)
             if side == IN:
@@ -355,7 +355,7 @@ def unlabel(
                         temp[i * k + j], back[i * stride + j] = back[i * stride + j], zero
                 _transpose((at(flipped, 0), k), (at(factor, panel[_CLOSURE, s]), k), k, k)
                 _multiply(algebra, (back, stride), (temp, k, _ONE), (at(flipped, 0), k), rows, k, k)
-                _multiply(algebra, (by_pivots, k), own, (back, stride), k, rows, k)
+                _multiply(algebra, (by_pivots, k), entries, (back, stride), k, rows, k)
 
 
 @kernel

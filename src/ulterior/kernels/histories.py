@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import require_memory
+from ..machine import require_memory
 from .jit import Array, ranges
 
 

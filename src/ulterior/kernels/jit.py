@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numba
 import numpy as np
@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Index = Any  # an integer of whichever type an array gave
+Span = tuple[int, int]
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
+Task = TypeVar("Task")
 
 # Fused multiply-adds are the only liberty taken: the kernels rely on infinities.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
@@ -57,6 +59,22 @@ def one_thread() -> Iterator[None]:
         _thread.alone = before
 
 
+class PerThread(Generic[T]):
+    """Working memory that each thread makes for itself, on first use. A copy or a pickle starts with none."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._local = threading.local()
+
+    def __reduce__(self) -> tuple[type, tuple[Callable[[], T]]]:
+        return PerThread, (self._make,)
+
+    def get(self) -> T:
+        if "value" not in vars(self._local):
+            self._local.value = self._make()
+        return self._local.value
+
+
 def cores() -> int:
     """Threads to use: `ULTERIOR_THREADS`, or every core that this process may run on."""
     if getattr(_thread, "alone", False):
@@ -64,7 +82,7 @@ def cores() -> int:
     return max(1, int(os.environ.get("ULTERIOR_THREADS") or numba.config.NUMBA_DEFAULT_NUM_THREADS))
 
 
-def in_parallel(function: Callable[[Any], T], tasks: Iterable[Any], worthwhile: bool = True) -> list[T]:
+def in_parallel(function: Callable[[Task], T], tasks: Iterable[Task], worthwhile: bool = True) -> list[T]:
     """Map over tasks on a pool made for this call, which is safe under the user's threads and forks."""
     tasks = list(tasks)
     if not worthwhile or len(tasks) < 2 or cores() == 1:
@@ -77,16 +95,16 @@ def in_parallel(function: Callable[[Any], T], tasks: Iterable[Any], worthwhile: 
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController()
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
+def single_threaded_blas() -> AbstractContextManager[object]:
     """BLAS threads spin after each small product, on the very cores that the kernels need next."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def spans(size: int, least: int) -> list[tuple[int, int]]:
+def spans(size: int, least: int) -> list[Span]:
     """Cut a range into one piece a core, each of at least `least` items."""
     parts = max(1, min(cores(), size // least)) if size >= 2 * least else 1
     return [(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
@@ -116,7 +134,7 @@ def pointers(keys: Array, size: int) -> Array:
     return np.concatenate([[0], np.cumsum(np.bincount(keys, minlength=size))])
 
 
-def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+def aligned(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
     """Zeros that start on a cache line, so that a row of eight is never split over two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)

@@ -1,6 +1,6 @@
 """The network planner: sums over all paths between pairs of vertices, their flows, and routes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -50,9 +50,12 @@ class Pairs:
         return len(self.origins)
 
     def subset(self, chosen: Array) -> "Pairs":
-        if self._subset is None or not np.array_equal(self._subset[0], chosen):
-            self._subset = chosen, Pairs(self.origins[chosen], self.destinations[chosen])
-        return self if chosen.all() else self._subset[1]
+        if chosen.all():
+            return self
+        kept = self._subset  # Read once, since another thread may replace it.
+        if kept is None or not np.array_equal(kept[0], chosen):
+            kept = self._subset = chosen, Pairs(self.origins[chosen], self.destinations[chosen])
+        return kept[1]
 
 
 @kernel
@@ -75,6 +78,8 @@ class Paths:
         self._finite: dict[Algebra, bool] = {}
 
     def load(self, rewards: Array) -> None:
+        if rewards.shape != self.graph.tail.shape:
+            raise ValueError("the rewards do not match the arcs")
         if not np.array_equal(rewards, self.rewards):
             self.rewards, self._finite = rewards, {}
 
@@ -98,17 +103,17 @@ class Paths:
             self._finite[algebra] = self._solvers[algebra].factorise(self._weights(algebra), algebra)
         return self._finite[algebra]
 
-    def _blocks(self, algebra: Algebra, pairs: Pairs, starts: Any) -> Iterator[tuple[slice, Array, Array]]:
+    def _blocks(self, algebra: Algebra, pairs: Pairs, starts: Iterable[int]) -> Iterator[tuple[slice, Array, Array]]:
         """Solve for eight destinations at a time: their pairs, each pair's lane, and the sums from everywhere."""
         for start in starts:
             ends = pairs.ends[start : start + 8]
             units = np.full((self.graph.size, 8), 0.0 if algebra == SUM else -np.inf)
             units[ends, np.arange(len(ends))] = algebra == SUM
-            own = slice(pairs.end_start[start], pairs.end_start[start + len(ends)])
-            yield own, pairs.end_of[own] - start, self._solvers[algebra].solve(units)
+            some = slice(pairs.end_start[start], pairs.end_start[start + len(ends)])
+            yield some, pairs.end_of[some] - start, self._solvers[algebra].solve(units)
 
     def _sums(
-        self, algebra: Algebra, pairs: Pairs, seed: Callable[[Any, Array], Array] | None
+        self, algebra: Algebra, pairs: Pairs, seed: Callable[[Array | slice, Array], Array] | None
     ) -> tuple[Array, Array | None]:
         solver = self._solvers[algebra]
         # A solve for eight destinations costs about as much as a label for one vertex in twenty.
@@ -121,11 +126,11 @@ class Paths:
 
         def run(starts: Array) -> Array:
             slopes = np.full((len(self.rewards) if seed else 0, 8), zero)
-            for own, lanes, backward in self._blocks(algebra, pairs, starts):
-                sums[own] = backward[pairs.origins[own], lanes]
+            for some, lanes, backward in self._blocks(algebra, pairs, starts):
+                sums[some] = backward[pairs.origins[some], lanes]
                 if seed:
                     sources = np.full_like(backward, zero)
-                    sources[pairs.origins[own], lanes] = seed(own, sums[own])
+                    sources[pairs.origins[some], lanes] = seed(some, sums[some])
                     _cross(algebra, self.graph.tail, self.graph.head, solver.solve(sources, True), backward, slopes)
             return slopes @ np.ones(8) if algebra == SUM else np.logaddexp.reduce(slopes, axis=1)
 
@@ -144,8 +149,9 @@ class Paths:
         def trusted(sums: Array) -> Array:
             return (sums > 1 / _RANGE) & (sums < _RANGE)
 
-        def seed(own: Any, sums: Array) -> Array:
-            return np.divide(demand[own], sums, out=np.zeros(len(sums)), where=trusted(sums))  # type: ignore[index]
+        def seed(some: Array | slice, sums: Array) -> Array:
+            assert demand is not None
+            return np.divide(demand[some], sums, out=np.zeros(len(sums)), where=trusted(sums))
 
         sums, slopes = self._sums(SUM, pairs, None if demand is None else seed)
         if not np.isfinite(sums).all() or (slopes is not None and not np.isfinite(slopes).all()):
@@ -160,12 +166,12 @@ class Paths:
         if doubtful.any():
             if not self._ready(LOG):
                 return None
-            seed = (
-                None
-                if demand is None
-                else lambda own, sums: _log(demand[doubtful][own]) - np.nan_to_num(sums, neginf=0)
-            )
-            sums[doubtful], slopes = self._sums(LOG, pairs.subset(doubtful), seed)
+
+            def seed(some: Array | slice, found: Array) -> Array:
+                assert demand is not None
+                return _log(demand[doubtful][some]) - np.nan_to_num(found, neginf=0)
+
+            sums[doubtful], slopes = self._sums(LOG, pairs.subset(doubtful), None if demand is None else seed)
             flows += 0.0 if slopes is None else np.exp(slopes + self.rewards)
         return sums, flows
 
@@ -194,8 +200,8 @@ class Paths:
         distinct = pairs.of[wanted]
 
         def run(chosen: Array, plan: Any, factor: Array, given: Array) -> Any:
-            guide, own = (algebra, plan.tree, factor, plan.position, given), pairs.of[chosen]
-            return chosen, *walk(graph, guide, pairs.origins[own], pairs.destinations[own], chosen)
+            guide, some = (algebra, plan.tree, factor, plan.position, given), pairs.of[chosen]
+            return chosen, *walk(graph, guide, pairs.origins[some], pairs.destinations[some], chosen)
 
         if isinstance(solver, Elimination):
             tasks = np.array_split(wanted, 1 + len(wanted) // 1000)
@@ -235,7 +241,7 @@ class Paths:
 
         groups = ((SUM, np.flatnonzero(~doubtful)), (LOG, np.flatnonzero(doubtful)))
         return _in_order(
-            [part for algebra, own in groups if len(own) for part in self._walk(algebra, pairs, own, walk)]
+            [part for algebra, some in groups if len(some) for part in self._walk(algebra, pairs, some, walk)]
         )
 
 

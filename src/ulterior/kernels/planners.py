@@ -10,23 +10,26 @@ A *rule* says how a state's value follows from its successors':
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from ..errors import FitError, require_memory
-from . import bellman
+from ..errors import FitError
+from ..machine import require_memory
+from . import bellman, sweeps
 from .dynamics import Dynamics
-from .jit import Array, in_parallel
+from .jit import Array, Span, in_parallel
 
 Rule = Literal["soft", "optimistic", "hard", "fixed"]
+_PATIENCE = 25  # Newton steps, after which they are solved exactly and helped by passes in place
 
 
 class Planner:
     """One backup and its transpose. `q`, `policy` and `weights` are those of the latest backup."""
 
     values: Array
+    horizon: int | None = None
 
     def __init__(self, dynamics: Dynamics, discount: float, rule: Rule) -> None:
         self.dynamics, self.discount, self.rule = dynamics, discount, rule
@@ -35,7 +38,17 @@ class Planner:
         self.pools = (dynamics.states, dynamics.size)
         self.slack = 0.0
 
-    def backup(self, after: Array, now: Array, span: tuple[int, int]) -> None:
+    def rediscount(self, discount: float) -> None:
+        if discount != self.discount:
+            self.discount = discount
+            self.weights = self.dynamics.discounted(discount)
+
+    def load_reward(self, reward: Array) -> None:
+        if reward.shape != (self.dynamics.pairs,):
+            raise ValueError("the rewards do not match the pairs")
+        self.reward = self.dynamics.padded(reward)
+
+    def backup(self, after: Array, now: Array, span: Span) -> None:
         dynamics = self.dynamics
         if self.rule == "optimistic":
             bellman.optimistic_q(dynamics.rows, dynamics.chances, self.reward, after, self.q, self.weights, span)
@@ -46,7 +59,7 @@ class Planner:
         else:
             bellman.soften(dynamics.first, self.q, now, self.policy, span)
 
-    def push(self, mass: Array, flow: Array, after: Array, span: tuple[int, int]) -> None:
+    def push(self, mass: Array, flow: Array, after: Array, span: Span) -> None:
         bellman.push(self.dynamics.rows, self.weights, self.policy, mass, flow, after, span)
 
     def solve(self, reward: Array, rough: float = 0.0) -> bool:
@@ -60,6 +73,11 @@ class Planner:
     def flows(self, start: Array) -> Iterator[Array]:
         """`visits`, split by decision where the policy depends on it."""
         yield self.visits(start)
+
+    def outlook(self, states: Array, shares: Array, remaining: Array) -> tuple[float, Array]:
+        """The value and the visits of episodes that start in `states`, each with so many decisions `remaining`."""
+        start = np.bincount(states, shares, self.dynamics.states)
+        return float(self.values[states] @ shares), self.visits(start)
 
     def follow(self, policy: Array) -> None:
         """Take a given policy over the real pairs in place of a planned one."""
@@ -103,12 +121,24 @@ class Stationary(Planner):
 
     def solve(self, reward: Array, rough: float = 0.0) -> bool:
         """With `rough` and a discount, which proves the values finite, take one Newton step to that tolerance."""
-        self.reward = self.dynamics.padded(reward)
+        self.load_reward(reward)
+        order = self.dynamics.settling_order
+        if order is not None:
+            self._sweep_in_place(order)
+            self.backed[:] = self.values
+            return bool(np.isfinite(self.values).all())
         self._warm &= self.rule != "hard" or self.discount < 1  # Greed for old values may never end.
-        self._warm = (self._warm and self._iterate(rough * (self.discount < 1))) or (
-            self._restart() and self._iterate(0.0)
-        )
+        self._warm = self._warm and self._iterate(rough if self.discount < 1 else 0.0)
+        if not self._warm:
+            self._warm = self._restart() and self._iterate(0.0)
         return self._warm
+
+    def restore(self, reward: Array, values: Array) -> None:
+        """Go back to values that `solve` found for this reward."""
+        self.load_reward(reward)
+        self.values[:] = values
+        self._sweep()
+        self._warm = True
 
     def aim_at(self, start: Array, tolerance: float) -> None:
         """Plan only for the visits from `start`, to a relative `tolerance`, and begin on those early.
@@ -170,37 +200,63 @@ class Stationary(Planner):
             self.backup(self.values, self.backed, self.pools)
         self._loaded = False
 
+    def _sweep_in_place(self, order: Array) -> None:
+        rule = (self.rule == "optimistic", self.rule == "hard", self.dynamics.chances, self.weights)
+        sweeps.back_up(self.dynamics.rows, *rule, self.reward, order, self.values, self.q, self.policy, self.slack)
+        self._loaded = False
+
     def _iterate(self, rough: float) -> bool:
+        """False only if the values grow without bound. Exact steps raise them every time, so they must settle."""
         unit = max(self.reward.max(), -self.reward.min(), 1e-300 if self.rule == "hard" else 1.0)
-        previous = np.inf
-        for step in range(10_000 if self.rule == "hard" else 200):
+        ceiling = unit * (1e10 if self.discount == 1 else max(1e10, 1e3 / (1 - self.discount)))
+        previous, moved = np.inf, 0.0
+        for step in range(1000 + 10 * self.dynamics.size):
             size = np.abs(self.values).max()
-            if not size < 1e10 * unit:
+            if not size < ceiling:
                 return False
             self.slack = 1e-13 * (unit + size) if self.discount < 1 else 1e-7 * unit
             self._sweep()
             residual = self.backed - self.values
-            error, goal = np.abs(residual).max(), self.goal * unit + 4e-15 * size
+            error = np.abs(residual).max()
+            goal = self.goal * unit + 4e-15 * size
             # Close to rounding, stop as soon as a step no longer helps.
-            if error <= goal or previous / 2 < error <= min(100 * goal, 1e-8 * unit + goal) or (rough and step):
+            rounding = min(100 * goal, 1e-8 * unit + goal) if step < _PATIENCE else 100 * goal + 2 * self.slack
+            if error <= goal or previous / 2 < error <= rounding:
+                # On a cycle that just breaks even the residual fades too, while soft values still rise by whole steps.
+                return self.discount < 1 or self.rule == "hard" or moved < 0.5 or error < 1e-3 * previous
+            if rough and step:
                 return True
             tolerance = rough or min(0.1, max(error / unit, 0.1 * goal / error))
             if self.discount == 1:  # A loose solve could leave values whose policy never ends.
                 tolerance = min(tolerance, 1e-12 if self.rule == "hard" else 1e-6)
-            previous, change = error, np.zeros_like(residual)
-            tasks = [partial(self.solver.solve, residual, change, tolerance)]
-            if self._start is not None and error < 0.01 * unit:
-                tasks.append(
-                    partial(self.occupancy, self._start, self._mass, max(1e-3 * error / unit, 10 * self._visits_goal))
-                )
-            if not (self.load() and in_parallel(lambda task: task(), tasks)[0]):
+            if step >= _PATIENCE:
+                tolerance = min(tolerance, 1e-10)
+            change = self._newton_step(residual, tolerance, error / unit)
+            if change is None:
                 return False
             self.values += change
-            # In a large world, news of a better policy spreads more cheaply by plain backups.
-            for _ in range(4 if self.dynamics.size > 3000 and error > 0.01 * unit and self.discount < 1 else 0):
+            previous, moved = error, np.abs(change).max()
+            if self.discount < 1:
+                self._spread_news(step, error / unit)
+        raise FitError(f"The values did not settle: the Bellman equation is still off by {error:.3g}.")
+
+    def _newton_step(self, residual: Array, tolerance: float, error: float) -> Array | None:
+        change = np.zeros_like(residual)
+        tasks = [partial(self.solver.solve, residual, change, tolerance)]
+        if self._start is not None and error < 0.01:
+            tasks.append(partial(self.occupancy, self._start, self._mass, max(1e-3 * error, 10 * self._visits_goal)))
+        return change if self.load() and in_parallel(lambda task: task(), tasks)[0] else None
+
+    def _spread_news(self, step: int, error: float) -> None:
+        """A Newton step carries news of a better policy by one state. Backups carry it more cheaply."""
+        if step >= _PATIENCE:
+            forward = np.arange(self.dynamics.size)
+            for order in [forward, forward[::-1].copy()] * 2:
+                self._sweep_in_place(order)
+        elif self.dynamics.size > 3000 and error > 0.01:
+            for _ in range(4):
                 self._sweep()
                 self.values[:] = self.backed
-        return False
 
     def occupancy(self, start: Array, guess: Array, tolerance: float) -> bool:
         """Improve `guess` of the discounted visits to each state from a mass, which may be signed."""
@@ -215,11 +271,14 @@ class Stationary(Planner):
 class Layered(Planner):
     """Backward induction. values[h] holds with h decisions to go; many policies are recomputed from it."""
 
+    horizon: int
+
     def __init__(self, dynamics: Dynamics, discount: float, rule: Rule, horizon: int) -> None:
         super().__init__(dynamics, discount, rule)
         job = f"A horizon of {horizon:,} over {dynamics.states:,} states"
         require_memory((horizon + 1) * (16.0 * dynamics.size + 2000), job, "Use a discount instead.")
-        self.horizon, self.values = horizon, np.zeros((horizon + 1, dynamics.size))
+        self.horizon = horizon
+        self.values = np.zeros((horizon + 1, dynamics.size))
         self._table = np.empty((0, 0))
         kept = rule in ("soft", "hard") and horizon * len(self.q) <= 2**24
         self._policies = np.zeros((horizon + 1, len(self.q))) if kept else None
@@ -253,7 +312,7 @@ class Layered(Planner):
             yield remaining
 
     def solve(self, reward: Array, rough: float = 0.0) -> bool:
-        self.reward = self.dynamics.padded(reward)
+        self.load_reward(reward)
         for _ in self.layers():
             pass
         return bool(np.isfinite(self.values[-1]).all())
@@ -273,9 +332,34 @@ class Layered(Planner):
             yield flow[: self.dynamics.pairs]
             mass = after
 
+    def outlook(self, states: Array, shares: Array, remaining: Array) -> tuple[float, Array]:
+        remaining = np.minimum(remaining, self.horizon)
+        order = np.argsort(remaining)
+        bounds = np.searchsorted(remaining[order], np.arange(self.horizon + 2))
+        visits = np.zeros_like(self.q)
+        mass = np.zeros(self.dynamics.size)
+        for layer in range(self.horizon, 0, -1):
+            entering = order[bounds[layer] : bounds[layer + 1]]
+            np.add.at(mass, states[entering], shares[entering])
+            flow, after = np.zeros_like(visits), np.zeros_like(mass)
+            self.forward(layer, mass, flow, after)
+            visits += flow
+            mass = after
+        return float(self.values[remaining, states] @ shares), visits[: self.dynamics.pairs]
+
     def visits(self, start: Array) -> Array:
         return sum(self.flows(start), np.zeros(self.dynamics.pairs))
 
 
-def planner(dynamics: Dynamics, discount: float, rule: Rule, horizon: int | None) -> Stationary | Layered:
-    return Stationary(dynamics, discount, rule) if horizon is None else Layered(dynamics, discount, rule, horizon)
+class Setup(NamedTuple):
+    """What a planner is made from. Unlike a planner, it can be shared and copied."""
+
+    dynamics: Dynamics
+    discount: float
+    rule: Rule
+    horizon: int | None
+
+    def planner(self) -> Stationary | Layered:
+        if self.horizon is None:
+            return Stationary(self.dynamics, self.discount, self.rule)
+        return Layered(self.dynamics, self.discount, self.rule, self.horizon)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .bellman import Rows
-from .jit import Array, inline, kernel
+from .bellman import Rows, Seen
+from .jit import Array, Span, inline, kernel
 from .lanes import put, row, spread, total
 
 
@@ -38,7 +38,7 @@ def _options(first: Array, states: Array, pairs: Array, i: int) -> tuple[Any, An
 
 
 @kernel
-def first_impossible(rows: Rows, real: int, states: Array, pairs: Array, following: Array, span: Any) -> int:
+def first_impossible(rows: Rows, real: int, states: Array, pairs: Array, following: Array, span: Span) -> int:
     """The first decision whose known outcome cannot happen, or −1. A pool may lead anywhere."""
     first, indptr, indices = rows
     for i in range(span[0], span[1]):
@@ -99,7 +99,7 @@ def examples(codes: Array, size: int) -> Array:
 
 
 @kernel
-def terms(q: Array, reward: Array, now: Array, after: Array, seen: Any, span: Any, result: Array) -> None:
+def terms(q: Array, reward: Array, now: Array, after: Array, seen: Seen, span: Span, result: Array) -> None:
     """Q − V for each seen (state, pair, next state), with the next state's own value if it is given."""
     states, pairs, following = seen
     for i in range(span[0], span[1]):
@@ -107,7 +107,7 @@ def terms(q: Array, reward: Array, now: Array, after: Array, seen: Any, span: An
 
 
 @kernel
-def seed(counts: Array, seen: Any, span: Any, by_q: Array, by_now: Array, by_after: Array) -> None:
+def seed(counts: Array, seen: Seen, span: Span, by_q: Array, by_now: Array, by_after: Array) -> None:
     """Add the derivatives of Σ counts · `terms` by Q and by the two layers' values."""
     states, pairs, following = seen
     for i in range(span[0], span[1]):

@@ -95,8 +95,8 @@ def best(tolls: Any, graph: Any, guide: Any, origins: Array, ends: Array, trips:
     gained, seen, toll = np.empty(size), np.full(size, -1), np.zeros(max(link.max(), last.max()) + 2)
     via, came_from = np.empty(size, np.int64), np.empty(size, np.int64)
     for i, end in enumerate(ends):
-        origin, final, own = origins[i], last[trips[i]], range(starts[trips[i]], starts[trips[i] + 1])
-        for j in own:
+        origin, final, tolled = origins[i], last[trips[i]], range(starts[trips[i]], starts[trips[i] + 1])
+        for j in tolled:
             toll[links[j]] += amounts[j]
         _to_go(guide, notes, end, end, np.bool_(True))
         gained[origin], seen[origin], queue = 0.0, 2 * i, [(0.0, origin)]
@@ -123,7 +123,7 @@ def best(tolls: Any, graph: Any, guide: Any, origins: Array, ends: Array, trips:
         for j in range(lengths[i] // 2):
             a, b = len(arcs) - lengths[i] + j, len(arcs) - 1 - j
             arcs[a], arcs[b] = arcs[b], arcs[a]
-        for j in own:
+        for j in tolled:
             toll[links[j]] = 0.0
     return np.array(arcs), lengths
 

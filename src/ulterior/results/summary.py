@@ -3,19 +3,22 @@
 import html
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import polars as pl
 
 from ..data.files import FilePath, write_table, write_text
 from ..errors import InputError
 
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
 MOST_ROWS = 40
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """A value as text, with no character that a terminal would obey."""
     if value is None or value != value:
         return "–"
@@ -38,16 +41,12 @@ def _heading(name: str) -> str:
 
 def html_table(frame: pl.DataFrame) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        sides = _sides(frame)
-        pairs = zip(sides, cells, strict=True)
-        return (
-            "<tr>"
-            + "".join(f'<{tag} style="text-align:{side}">{html.escape(text)}</{tag}>' for side, text in pairs)
-            + "</tr>"
-        )
+        pairs = zip(_sides(frame), cells, strict=True)
+        content = "".join(f'<{tag} style="text-align:{side}">{html.escape(text)}</{tag}>' for side, text in pairs)
+        return f"<tr>{content}</tr>"
 
     body = "".join(row("td", cells) for cells in _cells(frame.head(MOST_ROWS)))
-    more = f"<p>and {len(frame) - MOST_ROWS:,} more rows</p>" * (len(frame) > MOST_ROWS)
+    more = f"<p>and {len(frame) - MOST_ROWS:,} more rows</p>" if len(frame) > MOST_ROWS else ""
     return f"<table><thead>{row('th', map(_heading, frame.columns))}</thead><tbody>{body}</tbody></table>{more}"
 
 
@@ -79,9 +78,17 @@ def latex_table(frame: pl.DataFrame) -> str:
 
 
 def export(table: pl.DataFrame, path: FilePath) -> None:
-    """Write a table as Markdown (.md), LaTeX (.tex), Parquet (.parquet) or, under any other name, CSV."""
+    """Write a table to a file.
+
+    Args:
+        table: Such as `fit.intervals()`, `comparison.models` or `answer.table`.
+        path: Its ending says how: Markdown (.md), LaTeX (.tex), Parquet (.parquet) or, under any other, CSV.
+
+    Example:
+        >>> ulterior.export(model.intervals(), "weights.tex")
+    """
     if not isinstance(table, pl.DataFrame):
-        raise InputError("`export` takes a table, such as fit.intervals(), comparison.models or answer.table.")
+        raise InputError("Export takes a table, such as fit.intervals(), comparison.models or answer.table.")
     render = {".md": markdown_table, ".tex": latex_table}.get(Path(path).suffix.lower())
     if render is None:
         write_table(table, path)
@@ -97,14 +104,17 @@ class Summary(NamedTuple):
     tables: tuple[tuple[str, pl.DataFrame], ...] = ()
     warnings: tuple[str, ...] = ()
 
-    def __rich__(self) -> Any:
+    def reworded(self, reword: Callable[[str], str]) -> "Summary":
+        return self._replace(verdict=reword(self.verdict), warnings=tuple(map(reword, self.warnings)))
+
+    def __rich__(self) -> "RenderableType":
         from rich import box
         from rich.console import Group
         from rich.table import Table
         from rich.text import Text
 
-        parts: list[Any] = [Text(cell(self.title), "bold")] * bool(self.title)
-        parts += [Text(self.verdict, "green" if self.good else "bold red")] * bool(self.verdict)
+        headings = [(cell(self.title), "bold"), (self.verdict, "green" if self.good else "bold red")]
+        parts: list[RenderableType] = [Text(text, style) for text, style in headings if text]
         parts += [Text(f"Note: {cell(warning)}", "yellow") for warning in self.warnings]
         for caption, frame in self.tables:
             table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -113,7 +123,8 @@ class Summary(NamedTuple):
             for row in _cells(frame.head(MOST_ROWS)):
                 table.add_row(*map(Text, row))
             parts += ["", Text(cell(caption), "italic"), table]
-            parts += [f"and {len(frame) - MOST_ROWS:,} more rows"] * (len(frame) > MOST_ROWS)
+            if len(frame) > MOST_ROWS:
+                parts.append(f"and {len(frame) - MOST_ROWS:,} more rows")
         facts = Table.grid(padding=(0, 2))
         for name, value in self.facts:
             facts.add_row(Text(name, "dim"), Text(cell(value)))
@@ -122,7 +133,8 @@ class Summary(NamedTuple):
     def text(self) -> str:
         from rich.console import Console
 
-        Console(file=(file := io.StringIO()), width=110, force_jupyter=False, color_system=None).print(self.__rich__())
+        file = io.StringIO()
+        Console(file=file, width=110, force_jupyter=False, color_system=None).print(self.__rich__())
         return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
     def html(self) -> str:
@@ -143,10 +155,13 @@ class Shown:
     def summary(self) -> Summary:
         raise NotImplementedError
 
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         return self.summary().text()
 
-    def __rich__(self) -> Any:
+    def __rich__(self) -> "RenderableType":
         return self.summary().__rich__()
 
     def _repr_html_(self) -> str:

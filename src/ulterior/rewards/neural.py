@@ -1,82 +1,93 @@
-"""A linear reward plus a small network over the same features, in JAX."""
+"""A linear reward plus a small network over the same features. Only training it needs JAX."""
 
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
 from ..data.features import Features
-from ..errors import needs_extra
 from ..kernels.jit import Array
-from .families import Linear, Pullback
-from .terms import Neural, Term, perceptron
+from ..kernels.perceptron import WIDTH, Tensor, perceptron, unflatten
+from ..worlds.base import BaseWorld
+from .base import Pullback, Reward
 
-with needs_extra("neural", "A neural reward"):
-    import equinox as eqx
-    import jax
-    import jax.numpy as jnp
-    import optax  # noqa: F401 (training needs it, and its absence should show now)
-    from jax.flatten_util import ravel_pytree
-
-WIDTH = 64
 _BLOCK = 2048  # rows whose activations stay in the cache between the forward and the backward pass
 
 
-def new_layers(key: Any, inputs: int, outputs: int, width: int = WIDTH) -> list[tuple[Any, Any]]:
-    """Two hidden layers, in the form that `perceptron` takes."""
-    return [(layer.weight, layer.bias) for layer in eqx.nn.MLP(inputs, outputs, width, 2, key=key).layers]
+@dataclass(frozen=True, eq=False)
+class NeuralReward(Reward):
+    """The parameters are the weights, then the network's layers. It sees (features − mean) / spread."""
 
+    mean: Array
+    spread: Array
+    widths: tuple[int, ...]
+    first: Array | None = None  # the layers that training starts from
 
-@jax.jit
-def _outputs(layers: Any, blocks: Any) -> Any:
-    return jax.lax.map(lambda block: perceptron(layers, block)[:, 0], blocks).ravel()
+    kind = "neural"
+    opaque = True
 
+    @classmethod
+    def new(cls, world: BaseWorld, features: Features, seed: int) -> Self:
+        """Random hidden layers under an output of 0, so that it starts as the linear reward."""
+        from ..kernels.backprop import seeded_layers
 
-@jax.jit
-def _gradient(layers: Any, blocks: Any, slopes: Any) -> Any:
-    def add(total: Any, part: Any) -> Any:
-        gradient = jax.grad(lambda layers: perceptron(layers, part[0])[:, 0] @ part[1])(layers)
-        return total + ravel_pytree(gradient)[0], None
+        inputs = len(features.values)
+        first = np.concatenate([np.ravel(part) for layer in seeded_layers(seed, inputs) for part in layer])
+        first[-WIDTH - 1 :] = 0
+        widths = (inputs, WIDTH, WIDTH, 1)
+        return cls(world, features, features.values.mean(axis=1), features.scale, widths, first.astype(float))
 
-    return jax.lax.scan(add, jnp.zeros_like(ravel_pytree(layers)[0]), (blocks, slopes))[0]
+    @property
+    def start(self) -> Array:
+        size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
+        return np.append(np.zeros(len(self.names)), np.zeros(size) if self.first is None else self.first)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the arrays that live in JAX."""
+        return {name: value for name, value in vars(self).items() if name != "_inputs"}
 
-class NeuralFamily:
-    """The parameters are the linear ones, then the network's less their first values. It starts at 0."""
+    @cached_property
+    def _inputs(self) -> tuple[Tensor, Array]:
+        """Blocks of distinct rows, and each move's. All the actions of a state often share one."""
+        from ..kernels.backprop import on_device
 
-    def __init__(self, features: Features, linear: Linear, start: Array, seed: int) -> None:
-        self.linear, self.centre, self.scale = linear, features.values.mean(axis=1), features.scale
-        # Moves with the same features, such as all the actions of a state, pass through the network once.
-        digests = np.zeros(features.values.shape[1])
-        for values, factor in zip(
-            features.values, np.random.default_rng(0).uniform(1, 2, len(self.scale)) / self.scale, strict=True
+        values = self.features.values
+        digests = np.zeros(values.shape[1])
+        for feature, factor in zip(
+            values, np.random.default_rng(0).uniform(1, 2, len(values)) / self.spread, strict=True
         ):
-            digests += values * factor
-        _, distinct, self.row_of = np.unique(digests, return_index=True, return_inverse=True)
+            digests += feature * factor
+        _, distinct, row_of = np.unique(digests, return_index=True, return_inverse=True)
         blocks = -(-len(distinct) // _BLOCK)
         rows = np.resize(distinct, (blocks, -(-len(distinct) // blocks)))
-        self.inputs = jnp.asarray((features.values.T[rows] - self.centre) / self.scale)
-        *hidden, (matrix, bias) = new_layers(jax.random.key(seed), len(self.scale), 1)
-        first, unravel = ravel_pytree([*hidden, (0 * matrix, 0 * bias)])
-        self._first, self._unravel = np.asarray(first), jax.jit(unravel)
-        self.start = np.append(start, np.zeros(len(first)))
+        return on_device((values.T[rows] - self.mean) / self.spread), row_of
 
-    def size(self, parameters: Array) -> Array:
-        """The network's own weights, in the parameters' places: the gradient of half their squared norm."""
-        return np.append(0 * parameters[: -len(self._first)], self._first + parameters[-len(self._first) :])
+    def __call__(self, values: Array) -> tuple[Array, Pullback]:
+        from ..kernels import backprop
 
-    def _layers(self, parameters: Array) -> Any:
-        return self._unravel((self._first + parameters[-len(self._first) :]).astype(self._first.dtype))
+        features = self.features.values
+        blocks, row_of = self._inputs
+        weights = values[:, : len(features)]
+        networks = values[:, len(features) :].astype(blocks.dtype)
+        outputs = np.array([backprop.outputs(network, self.widths, blocks) for network in networks])
 
-    def __call__(self, parameters: Array) -> tuple[Array, Pullback]:
-        (reward, linear), layers = self.linear(parameters[: -len(self._first)]), self._layers(parameters)
-        outputs = np.asarray(_outputs(layers, self.inputs))
+        def by_network(network: Array, slope: Array) -> Array:
+            by_row = np.bincount(row_of, slope, outputs.shape[1]).astype(blocks.dtype)
+            return backprop.gradient(network, self.widths, blocks, by_row.reshape(blocks.shape[:2]))
 
-        def pullback(slope: Array) -> Array:
-            slopes = np.bincount(self.row_of, slope, len(outputs)).astype(outputs.dtype).reshape(self.inputs.shape[:2])
-            return np.append(linear(slope), _gradient(layers, self.inputs, slopes))
+        def pullback(slopes: Array) -> Array:
+            return np.hstack([slopes @ features.T, np.array(list(map(by_network, networks, slopes)))])
 
-        return reward + outputs[self.row_of], pullback
+        return weights @ features + outputs[:, row_of], pullback
 
-    def finish(self, parameters: Array) -> tuple[Array, Term | None]:
-        layers = tuple((np.asarray(matrix), np.asarray(bias)) for matrix, bias in self._layers(parameters))
-        return self.linear.weights(parameters), Neural(self.centre, self.scale, layers)
+    def by_move(self, values: Array) -> Array:
+        return self.predict(values, self.features.values)
+
+    def predict(self, values: Array, features: Array, moves: Array | None = None) -> Array:
+        weights, network = np.split(values, [len(features)])
+        layers = unflatten(network, self.widths)
+        inputs = (features.T - self.mean) / self.spread
+        parts = np.array_split(inputs, 1 + len(inputs) // 8192)  # that stay in the cache
+        return weights @ features + np.concatenate([perceptron(layers, part)[:, 0] for part in parts])

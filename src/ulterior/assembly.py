@@ -1,0 +1,185 @@
+"""From the options of a fit to its objects. Each takes the options that it uses, so no table says which apply."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .choice.base import DISCOUNT, LIKELIHOODS, Choice
+from .data.episodes import DemosLike
+from .data.features import Features
+from .data.reader import Reader
+from .errors import InputError
+from .estimators.adam import Adam
+from .estimators.discount import ProfileLikelihood
+from .estimators.effects import Effects
+from .estimators.estimate import Estimator
+from .estimators.likelihood import MaximumLikelihood
+from .estimators.margins import DivergenceMargin, Lagrangian
+from .estimators.matching import AgainstRivals, Matching
+from .estimators.mixture import Mixture
+from .estimators.resampling import Bootstrap, Check, DynamicsError, Folds
+from .models.model import Model, Prior
+from .options import Options
+from .rewards.base import LinearReward, Reward
+from .rewards.neural import NeuralReward
+from .rewards.tabular import TabularReward
+from .worlds.base import BaseWorld, Demonstrations, Opened
+from .worlds.network.world import Network
+from .worlds.tabular.world import ESTIMATE, World
+
+METHODS = (*LIKELIHOODS, "apprenticeship", "max-margin", "divergence-margin", "lagrangian")
+MOST_KINDS = 20
+
+
+class Study(NamedTuple):
+    """Everything that a fit needs."""
+
+    model: Model
+    demos: Demonstrations
+    estimator: Estimator
+    checks: tuple[Check, ...] = ()  # what is done with a trustworthy estimate
+
+
+def assemble(source: DemosLike, options: Options, reader: Reader) -> Study:
+    if "env" in options:
+        return _in_simulator(source, options, reader)
+    opened = _open(source, options, reader)
+    reward = _reward(opened.world, options)
+    demos = opened.demos_in(reward.world)
+    if not demos.mass:
+        raise InputError("The demonstrations hold no decision: every episode or trip is a single place.")
+    estimator = _estimator(reward, options, reader)
+    choice = demos.choice(estimator.rule)
+    if isinstance(estimator, ProfileLikelihood):
+        choice = Choice(estimator.rule, (DISCOUNT,))
+    model = Model(reward, choice)
+    if estimator.rule in LIKELIHOODS:
+        model = model.fixing(options.take("fix") or {})
+        if reward.is_named:
+            model = replace(model, prior=Prior(ridge=options.positive("ridge")))
+    return Study(model, demos, estimator, tuple(_checks(model, estimator, options)))
+
+
+def _in_simulator(source: DemosLike, options: Options, reader: Reader) -> Study:
+    from .worlds.simulator.world import Simulator  # isort: skip (its extra is the one to ask for first)
+    from .estimators.sampled.estimator import Sampled, step_reward
+
+    estimator = Sampled.take(options)
+    demos = Simulator.for_fit(options).read(source, reader)
+    return Study(Model(step_reward(demos, options), Choice(estimator.rule)), demos, estimator)
+
+
+def _open(source: DemosLike, options: Options, reader: Reader) -> Opened:
+    if "world" in options:
+        world = options.take("world")
+        if not isinstance(world, BaseWorld):
+            raise InputError(
+                f"The world must be a World or a Network, not a {type(world).__name__}. Name tables by keyword."
+            )
+        return world.open(source, options, reader)
+    if any(name in options for name in ("links", "turns", "nodes")):
+        return Network.open_tables(source, options, reader)
+    return World.open_tables(source, options, reader)
+
+
+def _reward(world: BaseWorld, options: Options) -> Reward:
+    """In the form of the world whose moves it can tell apart."""
+    kind = options.take("reward") or ("tabular" if "per" in options else None)
+    if not callable(kind) and kind is not None:
+        kind = options.one_of("reward", ("linear", "tabular", "neural"), kind)
+    columns = world.feature_columns(options.names("use") if "use" in options else None, kind == "tabular")
+    kind = kind or ("linear" if columns else "tabular")
+    if not columns and kind in ("linear", "neural"):
+        raise InputError(f"A {kind} reward needs features. Give `features`, or use `reward='tabular'`.")
+    per = None
+    if kind == "tabular":
+        per = options.one_of("per", world.units, world.units[0])
+        columns = columns or world.grounding()
+    world = world.for_reward(columns, per, options)
+    features = Features.select(world, columns, options.names("categories"))
+    if kind == "tabular":
+        return TabularReward(world, features, per_place=per == world.units[1])
+    if kind == "neural":
+        return NeuralReward.new(world, features, options.whole("seed", least=0))
+    return LinearReward(world, features) if isinstance(kind, str) else kind(world, features)
+
+
+def _estimator(reward: Reward, options: Options, reader: Reader) -> Estimator:
+    method = options.take("method")
+    if isinstance(method, Estimator):
+        return method
+    method = options.one_of("method", METHODS, "causal")
+    if options.peek("discount") == ESTIMATE:
+        if method != "causal" or not reward.linear or any(name in options for name in ("kinds", "bootstrap", "folds")):
+            raise InputError(
+                "The discount is estimated for one linear reward by `method='causal'`, with no `bootstrap` or `folds`."
+            )
+        return ProfileLikelihood(method, _most(options, ProfileLikelihood.most))
+    return (
+        _by_likelihood(method, reward, options)
+        if method in LIKELIHOODS
+        else _by_margin(method, reward, options, reader)
+    )
+
+
+def _most(options: Options, default: int) -> int:
+    return options.whole("max_iterations", 1, default)
+
+
+def _seed(options: Options) -> int:
+    return options.whole("seed", least=0)
+
+
+def _by_likelihood(rule: str, reward: Reward, options: Options) -> Estimator:
+    if isinstance(reward, TabularReward):
+        return Effects(rule, options.positive("penalty"), _seed(options), _most(options, Effects.most))
+    if not reward.is_named:
+        return Adam(rule, options.positive("learning_rate"), _seed(options), _most(options, Adam.most))
+    if "kinds" not in options:
+        return MaximumLikelihood(rule, _most(options, MaximumLikelihood.most))
+    kinds = options.take("kinds")
+    counts = np.unique(kinds)
+    if counts.dtype.kind != "i" or counts[0] < 1 or not 2 <= counts[-1] <= MOST_KINDS:
+        raise InputError(
+            f"`kinds` is {kinds}; give a number from 2 to {MOST_KINDS}, or several to compare, such as 1, 2 and 3."
+        )
+    return Mixture(rule, tuple(counts.tolist()), _seed(options), _most(options, Mixture.most))
+
+
+def _by_margin(method: str, reward: Reward, options: Options, reader: Reader) -> Estimator:
+    if not reward.linear and method != "lagrangian":
+        raise InputError(
+            f"`method={method!r}` needs features and a linear reward. For other rewards use `method='lagrangian'`."
+        )
+    scaling = options.take("scaling") is None
+    if method == "max-margin" and "rivals" in options:
+        return AgainstRivals(name=method, scaling=scaling, rivals=reader(options.take("rivals"), "rivals"))
+    if method in ("apprenticeship", "max-margin"):
+        tolerance = options.positive("tolerance", Matching.tolerance)
+        return Matching(name=method, scaling=scaling, tolerance=tolerance, most=_most(options, Matching.most))
+    cls = Lagrangian if method == "lagrangian" else DivergenceMargin
+    estimator = cls(
+        name=method,
+        scaling=scaling,
+        divergence=options.one_of("divergence", ("disagreement", "kl"), cls.divergence),
+        tolerance=options.positive("tolerance", cls.tolerance) if reward.linear else cls.tolerance,
+        most=_most(options, cls.most),
+    )
+    if isinstance(estimator, Lagrangian) and "multiplier" in options:
+        return replace(estimator, multiplier=options.positive("multiplier"))
+    return replace(estimator, cost=options.positive("slack_cost", cls.cost, infinite=True))
+
+
+def _checks(model: Model, estimator: Estimator, options: Options) -> list[Check]:
+    checks: list[Check] = []
+    has_errors = model.reward.is_named and estimator.rule in LIKELIHOODS
+    if has_errors and model.reward.world.has_estimated_dynamics:
+        checks.append(DynamicsError(_seed(options)))
+    if isinstance(estimator, Mixture):
+        return checks
+    if "bootstrap" in options and model.reward.is_named:
+        checks.append(Bootstrap(options.whole("bootstrap", least=10), _seed(options), options.take("client")))
+    if "folds" in options:
+        checks.append(Folds(options.whole("folds", least=2), _seed(options), options.take("client")))
+    return checks

@@ -1,0 +1,1 @@
+"""How a reward becomes behaviour, and how likely it makes the demonstrations. It knows codes, not labels."""

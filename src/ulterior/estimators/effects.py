@@ -1,0 +1,126 @@
+"""Maximum likelihood for a tabular reward: L-BFGS, under a penalty that held-out episodes choose."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ..errors import FitError
+from ..kernels.jit import Array
+from ..models.model import Model, Prior
+from ..models.objective import Evaluated, Objective
+from ..options import Progress
+from ..rewards.tabular import TabularReward
+from ..worlds.base import Demonstrations
+from .estimate import Diagnostics, Estimate, Estimator, Workings
+from .likelihood import LinearStart, draw_folds, noting_perfection
+from .newton import line_search
+
+PENALTIES = 10.0 ** np.arange(2.5, -2.1, -0.5)
+
+
+class _Lesson(NamedTuple):
+    """One step, and how it lowered the gradient."""
+
+    moved: Array
+    change: Array
+    product: float
+
+
+class _Climb(NamedTuple):
+    position: Evaluated
+    iterations: int
+    converged: bool
+
+
+def _direction(gradient: Array, lessons: deque[_Lesson], curvature: Array) -> Array:
+    step, shares = gradient.copy(), []
+    for lesson in reversed(lessons):
+        shares.append(lesson.moved @ step / lesson.product)
+        step -= shares[-1] * lesson.change
+    step /= curvature
+    if lessons:
+        latest = lessons[-1]
+        step *= latest.product / (latest.change @ (latest.change / curvature))
+    for lesson, share in zip(lessons, reversed(shares), strict=True):
+        step += (share - lesson.change @ step / lesson.product) * lesson.moved
+    return step
+
+
+def _lbfgs(objective: Objective, point: Array, curvature: Array, tolerance: float, most: int) -> _Climb:
+    """From a diagonal guess at the `curvature`. Unlike SciPy's, it steps back from infinite values."""
+    position = objective.at(point) or objective.at(1.5 * point)
+    if position is None:
+        raise FitError("The values are not finite where the tabular reward starts.")
+    gradient = objective.gradient(position)
+    lessons: deque[_Lesson] = deque(maxlen=20)
+    slopes = deque([np.inf], maxlen=5)
+    for iteration in range(most):
+        step = _direction(gradient, lessons, curvature)
+        slopes.append(float(gradient @ step))
+        if max(slopes) < tolerance:
+            return _Climb(position, iteration, True)
+        step *= min(1.0, 5 / max(np.abs(step).max(), 1e-300))
+        position, length = line_search(objective, position, step, float(gradient @ step))
+        if not length:
+            return _Climb(position, iteration, slopes[-1] < 100 * tolerance)
+        before, gradient = gradient, objective.gradient(position)
+        product = length * step @ (before - gradient)
+        if product > 0:
+            lessons.append(_Lesson(length * step, before - gradient, product))
+    return _Climb(position, most, False)
+
+
+@dataclass(frozen=True)
+class Effects(Estimator):
+    rule: str
+    penalty: float = 0.0  # or 0, to choose it
+    seed: int = 0
+    most: int = 10_000
+
+    def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
+        assert isinstance(model.reward, TabularReward)
+        unit = demos.mean_weight
+        linear = LinearStart.fit(model, demos, progress)
+        objective = Objective(model, demos, steady=1e-6 * unit)
+        by_weight, by_rule = np.split(linear.curvature + unit, [objective.coordinates.weights])
+        by_effect = 0.3 * model.reward.by_effect(linear.tally)
+
+        def climb(objective: Objective, point: Array, penalty: float, tolerance: float) -> _Climb:
+            progress(f"penalty {penalty:.3g}")
+            curvature = np.concatenate([by_weight, by_effect + penalty, by_rule])
+            return _lbfgs(objective.with_prior(Prior(penalty=penalty)), point, curvature, tolerance * unit, self.most)
+
+        point = objective.coordinates.point(linear.values)
+        penalty, notes, rows = self.penalty, linear.notes, []
+        fold_of = draw_folds(demos, 5, self.seed)
+        if not penalty and fold_of.max() < 1:
+            penalty = 1.0
+            notes += ("With one episode none can be held out, so the penalty is 1. Choose it with `penalty`.",)
+        if not penalty:
+            # One fold of many episodes is enough to tell; with few, the choice needs them all.
+            count = min(fold_of.max() + 1, -(-300 // np.count_nonzero(fold_of == 0)))
+            training = [objective.weighted(demos.weights * (fold_of != fold)) for fold in range(count)]
+            points, best = [point] * count, -np.inf
+            for candidate in PENALTIES * unit:
+                score = 0.0
+                for fold in range(count):
+                    position = climb(training[fold], points[fold], candidate, 1e-2).position
+                    points[fold] = position.point
+                    score += float(position.evaluation.by_episode @ (demos.weights * (fold_of == fold)))
+                rows.append((candidate, score))
+                if score > best:
+                    best, point, penalty = score, points[0], float(candidate)
+                elif score < best - 2 * unit:
+                    break
+
+        position, iterations, converged = climb(objective, point, penalty, 1e-6)
+        objective = objective.with_prior(Prior(penalty=penalty))
+        reason = "the gradient vanished" if converged else f"it stopped short after {iterations} iterations"
+        rounds = pl.DataFrame(rows, ["penalty", "held_out"], orient="row") if rows else None
+        diagnostics = Diagnostics(converged, reason, iterations, rounds=rounds, notes=notes)
+        values = objective.values(position.point)
+        estimate = Estimate(self.rule, objective.model, values, diagnostics, workings=Workings(objective, position))
+        return noting_perfection(estimate, demos)

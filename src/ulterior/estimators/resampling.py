@@ -1,0 +1,233 @@
+"""Checks that repeat a fit: the bootstrap, folds, and halves of the estimated dynamics."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+
+from ..choice.base import DISCOUNT, Choice, Derivatives
+from ..errors import FitError, InputError
+from ..kernels.jit import Array, cores, in_parallel
+from ..machine import require_memory
+from ..models.coordinates import Coordinates
+from ..models.model import Model
+from ..models.objective import Objective
+from ..options import Progress, quiet
+from ..worlds.base import Demonstrations, Measure
+from .estimate import Estimate, Estimator
+from .likelihood import draw_folds
+from .newton import maximise
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+Task = TypeVar("Task")
+MOST_DRAWS = 10**6
+
+
+class Check(Protocol):
+    def __call__(
+        self, estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
+    ) -> Estimate:
+        """The estimate that `estimator` made of `model`, with what the check adds to it."""
+
+
+def _spread(client: "Client | None", function: Callable[[Task], T], tasks: Iterable[Task]) -> list[T]:
+    """Map over a cluster's workers, or over the local cores."""
+    if client is None:
+        return in_parallel(function, tasks)
+    from ..cluster import spread
+
+    return spread(client, function, tasks)
+
+
+def redrawn(weights: Array, seed: int, draw: int) -> Array:
+    """The Bayesian bootstrap's frequencies. Weight 2 acts as two episodes, and no episode drops out."""
+    drawn = np.random.default_rng([seed, draw]).gamma(weights)
+    return drawn * weights.sum() / drawn.sum()
+
+
+def _redrawn_optimum(objective: Objective, point: Array, inverse: Array) -> Array | None:
+    """Steps with the fit's own curvature, for as long as that serves."""
+    before = np.inf
+    while position := objective.at(point, 1e-3):
+        gradient = objective.gradient(position, 1e-5)
+        step = inverse @ gradient
+        point, decrement = point + step, float(step @ gradient)
+        if decrement < 1e-2:
+            return point
+        if decrement > before / 4:
+            break
+        before = decrement
+    return None
+
+
+def _newton_draws(
+    model: Model,
+    demos: Demonstrations,
+    coordinates: Coordinates,
+    point: Array,
+    fitted: Derivatives,
+    seed: int,
+    draws: Array,
+) -> Array:
+    """Each draw starts one Newton step from the fit. A failed one is NaN."""
+    objective = Objective(model, demos, coordinates)
+    inverse = np.linalg.pinv(fitted.information, rtol=1e-9, hermitian=True)
+    if objective.joint and (position := objective.at(point)):  # Its tangents then predict each draw's values.
+        objective.derivatives(position, 1e-4)
+    found = np.full((len(draws), len(model.named.names)), np.nan)
+    for row, draw in zip(found, draws, strict=True):
+        weights = redrawn(demos.weights, seed, draw)
+        reweighted = objective.weighted(weights)
+        with suppress(FitError):
+            reached = _redrawn_optimum(
+                reweighted, point + inverse @ ((weights - demos.weights) @ fitted.scores), inverse
+            )
+            if reached is None:
+                optimum = maximise(reweighted, point, 100)
+                reached = optimum.point if optimum is not None and optimum.converged else None
+            if reached is not None:
+                row[:] = objective.values(reached)[model.named.positions]
+    return found
+
+
+def _refitted_draws(estimator: Estimator, model: Model, demos: Demonstrations, seed: int, draws: Array) -> Array:
+    """Whole refits, for the estimators that have no shorter way. A failed one is NaN."""
+    found = np.full((len(draws), len(model.named.names)), np.nan)
+    for row, draw in zip(found, draws, strict=True):
+        with suppress(FitError):
+            estimate = estimator(model, demos.weighted(redrawn(demos.weights, seed, draw)), quiet)
+            if estimate.diagnostics.trustworthy:
+                row[:] = estimate.named_values
+    return found
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    count: int
+    seed: int = 0
+    client: "Client | None" = None
+
+    def __post_init__(self) -> None:
+        if self.count > MOST_DRAWS:
+            raise InputError(
+                f"`bootstrap` is {self.count:,}, and the limit is {MOST_DRAWS:,}. A few hundred are usual."
+            )
+
+    def __call__(
+        self, estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
+    ) -> Estimate:
+        count, workings = self.count, estimate.workings
+        demos.weighted(demos.weights)  # A known policy refuses here.
+        if max(demos.weights.sum(), len(demos.weights)) < 5:
+            raise InputError("The bootstrap resamples whole episodes, and needs at least five.")
+        require_memory(24.0 * count * len(model.named.names), f"{count:,} bootstrap draws", "Ask for fewer.")
+        progress(f"{count} bootstrap draws")
+        run = partial(_refitted_draws, estimator, model, demos, self.seed)
+        if workings is not None and workings.derivatives is not None and isinstance(workings.surface, Objective):
+            fitted = workings.surface.coordinates, workings.position.point, workings.derivatives
+            run = partial(_newton_draws, model, demos, *fitted, self.seed)
+        workers = cores() if self.client is None else sum(self.client.nthreads().values())
+        batches = np.array_split(np.arange(count), max(1, min(count, max(workers, count // 50))))
+        draws = np.concatenate(_spread(self.client, run, batches))
+        draws = draws[~np.isnan(draws).any(axis=1)]
+        failed = f"{count - len(draws)} of {count} bootstrap draws failed"
+        if len(draws) < 0.95 * count:
+            return estimate.noting(f"{failed}, so there are no bootstrap intervals.")
+        if len(draws) < count:
+            estimate = estimate.noting(f"{failed}, and are left out.")
+        known = estimate.uncertainty.covariances
+        covariance = np.atleast_2d(np.cov(draws.T))
+        if "hessian" in known:
+            covariance[np.isnan(known["hessian"])] = np.nan
+        uncertainty = replace(estimate.uncertainty, draws=draws, covariances={**known, "bootstrap": covariance})
+        return replace(estimate, uncertainty=uncertainty)
+
+
+def _fold(
+    estimator: Estimator, model: Model, demos: Demonstrations, start: Array | None, fold_of: Array, fold: int
+) -> dict[str, float]:
+    held = demos.weights * (fold_of == fold)
+    training = demos.weighted(demos.weights - held)
+    estimate = estimator(model, training, quiet, start).evaluated(training)
+    row = {"fold": fold + 1, "converged": estimate.diagnostics.trustworthy, "decisions": float(held @ demos.lengths)}
+    if estimate.workings is not None:
+        [evaluation] = estimate.workings.surface.evaluations(estimate.workings.position)
+        return row | {"log_likelihood": float(evaluation.by_episode @ held)}
+    values, weights = demos.world.behaviour(estimate.learned(demos.starts())).measures(demos)["agreement"]
+    return row | {"agreement": Measure(values, weights * (fold_of == fold)).mean}
+
+
+@dataclass(frozen=True)
+class Folds:
+    count: int
+    seed: int = 0
+    client: "Client | None" = None
+
+    def __call__(
+        self, estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
+    ) -> Estimate:
+        if np.count_nonzero(demos.weights * demos.lengths) < self.count:
+            raise InputError(f"There are fewer episodes than the {self.count} folds asked for.")
+        progress(f"{self.count} folds")
+        start = estimate.values if estimate.diagnostics.converged else None
+        run = partial(_fold, estimator, model, demos, start, draw_folds(demos, self.count, self.seed))
+        folds = pl.DataFrame(_spread(self.client, run, range(self.count)))
+        estimate = estimate.diagnosed(folds=folds)
+        return estimate if folds["converged"].all() else estimate.noting("Some folds did not converge.")
+
+
+@dataclass(frozen=True)
+class DynamicsError:
+    """The mean squared error that estimating the dynamics adds to the parameters.
+
+    The same choices are fitted under dynamics from complementary halves of the transitions. The difference between
+    the two measures the noise. Their common shift measures the bias, which falls slowly with more data: in
+    simulations it was about twice that shift. One more fit makes another assumption about the pairs never tried.
+    """
+
+    seed: int = 0
+
+    def __call__(
+        self, estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
+    ) -> Estimate:
+        progress("allowing for the estimated dynamics")
+        try:
+            added = self._added(estimate)
+            note = "The intervals allow for the estimated dynamics; the standard errors take them as known."
+        except (FitError, InputError) as error:
+            added = np.full((len(estimate.named_values),) * 2, np.nan)
+            note = (
+                f"There are no intervals, since the effect of the estimated dynamics cannot be measured here ({error})."
+            )
+        return replace(estimate.noting(note), uncertainty=replace(estimate.uncertainty, added=added))
+
+    def _added(self, estimate: Estimate) -> Array:
+        assert estimate.workings is not None
+        surface, point = estimate.workings.surface, estimate.workings.position.point
+        doubts = surface.demos.doubts(self.seed)
+        if doubts is None or not doubts.halves:
+            raise FitError("there are too few transitions to split")
+        if DISCOUNT.name in estimate.model.choice.names:  # It stays at its estimate, which is the last coordinate.
+            surface = Objective(replace(estimate.model, choice=Choice(estimate.model.choice.rule)), surface.demos)
+            point = point[:-1]
+
+        def shift(demos: Demonstrations) -> Array:
+            refit = maximise(surface.on(demos), point, 30, loose=True)
+            if refit is None:
+                raise FitError("the values are not finite under half of them")
+            change = (surface.values(refit.point) - surface.values(point))[surface.model.named.positions]
+            return np.pad(change, (0, len(estimate.named_values) - len(change)))
+
+        shifts = np.array([[shift(half) for half in pair] for pair in doubts.halves])
+        noise = (shifts[:, 0] - shifts[:, 1]) / 2 / np.sqrt(len(shifts))
+        errors = np.vstack([noise, 2 * shifts.mean(axis=(0, 1))])
+        if doubts.staying is not None:
+            errors = np.vstack([errors, 1.25 * shift(doubts.staying)])
+        return errors.T @ errors

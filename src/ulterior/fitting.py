@@ -1,0 +1,195 @@
+"""The ways in: `fit`, and `load` for a fit that was saved."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from .assembly import assemble
+from .data.episodes import DemosLike
+from .data.features import Features
+from .data.files import FilePath
+from .data.formats import TableLike
+from .data.reader import Names, Reader
+from .errors import FitWarning
+from .estimators.estimate import Estimator
+from .estimators.record import Record
+from .io import schema
+from .kernels.jit import single_threaded_blas
+from .options import Options, Progress, quiet
+from .results.describe import method_name
+from .results.fit import Fit
+from .rewards.base import Reward
+from .worlds.base import BaseWorld
+from .worlds.network.sources import LinksLike
+from .worlds.tabular.planning import StartLike
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from .worlds.simulator.reward import FeatureFunction
+    from .worlds.simulator.spaces import EnvLike
+
+Method = Literal["causal", "maxent", "apprenticeship", "max-margin", "divergence-margin", "lagrangian"]
+
+
+def fit(
+    demos: DemosLike,
+    world: BaseWorld | None = None,
+    *,
+    # A tabular world
+    transitions: "TableLike | None" = None,
+    features: "TableLike | FeatureFunction | None" = None,
+    discount: float | Literal["estimate"] | None = None,
+    horizon: int | None = None,
+    clock: Literal["own", "shared"] | None = None,
+    bins: Mapping[str, float] | None = None,
+    # A network
+    links: "LinksLike | None" = None,
+    turns: "TableLike | None" = None,
+    nodes: "TableLike | None" = None,
+    coordinates: Literal["lonlat", "projected"] | None = None,
+    # A simulator
+    env: "EnvLike | None" = None,
+    steps: int | None = None,
+    preset: Literal["small", "large"] | None = None,
+    inputs: Literal["state", "state-action"] | None = None,
+    checkpoint: FilePath | None = None,
+    # The model
+    reward: Literal["linear", "tabular", "neural"] | Callable[[BaseWorld, Features], Reward] | None = None,
+    use: str | Sequence[str] | None = None,
+    categories: str | Sequence[str] | None = None,
+    fix: Mapping[str, float] | None = None,
+    ridge: float | None = None,
+    history: int | None = None,
+    per: Literal["pair", "state", "turn", "link"] | None = None,
+    penalty: float | None = None,
+    kinds: int | Sequence[int] | None = None,
+    # The estimator
+    method: Method | Estimator | None = None,
+    learning_rate: float | None = None,
+    divergence: Literal["disagreement", "kl"] | None = None,
+    slack_cost: float | None = None,
+    multiplier: float | None = None,
+    rivals: "TableLike | None" = None,
+    start: StartLike = None,
+    scaling: bool = True,
+    tolerance: float | None = None,
+    max_iterations: int | None = None,
+    bootstrap: int | None = None,
+    folds: int | None = None,
+    seed: int | None = None,
+    client: "Client | None" = None,
+    # Reading, and watching
+    columns: Names | None = None,
+    encoding: str | None = None,
+    progress: Progress | None = None,
+) -> Fit:
+    """Recover the reward that explains some demonstrations. An option that would have no effect is refused.
+
+    The world is given whole, or by `transitions` and `features`, or by `links`, or by `env`. With none of them,
+    its dynamics are estimated from the demonstrations. A table is a file, a data frame or a dict of columns.
+
+    Args:
+        demos: A table or a list of episodes or trips; for a margin method, also a policy table.
+        world: A `World` or a `Network`.
+        transitions: State, action, next_state and probability.
+        features: State or action or both, then one column a feature. In a simulator, a function of the observation.
+        discount: From 0 to 1, or "estimate".
+        horizon: The number of decisions in a whole episode.
+        clock: With a horizon, whether each episode starts at its own first row, or all steps count on a shared one.
+        bins: The width of the bins for each column that is a measurement.
+        links: Link, from_node, to_node and features; or TNTP, GraphML, a GMNS folder or a graph.
+        turns: From_link, to_link and features. Without it every turn is allowed.
+        nodes: Node, x and y, for turn angles and maps.
+        coordinates: What x and y are. By default the numbers decide.
+        env: A Gymnasium id, environment or factory.
+        steps: Of the environment, to learn from.
+        preset: The simulator's recipe.
+        inputs: What a simulator's reward sees.
+        checkpoint: A file from which a simulator's fit can resume.
+        reward: Its kind: linear by default, or tabular where there are no features.
+        use: The feature columns. By default all of them; a network needs it.
+        categories: Columns to take as categories, whatever they hold.
+        fix: Values at which to hold some weights or other parameters.
+        ridge: A penalty on the standardised weights.
+        history: How many earlier states or links join the state.
+        per: What a tabular reward has an effect for.
+        penalty: The ridge on a tabular reward's effects. By default held-out episodes choose it.
+        kinds: How many kinds of demonstrator, or several numbers to choose among by BIC.
+        method: "causal" by default.
+        learning_rate: For a neural reward or a simulator.
+        divergence: What a margin grows with.
+        slack_cost: C, 1 by default; infinity is the hard constraint.
+        multiplier: A fixed λ for `lagrangian`.
+        rivals: Policies or routes for `max-margin` to beat, told apart by a `policy` column.
+        start: The first state, or {state: probability}, when `demos` is a policy table.
+        scaling: Whether a margin method divides each feature by its standard deviation.
+        tolerance: The relative gap between a margin method's bounds at which to stop.
+        max_iterations: The most iterations, rounds or steps.
+        bootstrap: How many draws over episodes.
+        folds: How many folds of episodes to cross-validate over.
+        seed: For whatever is drawn at random; 0 by default.
+        client: A Dask client.
+        columns: Your names for our columns, as {ours: yours}.
+        encoding: That of text files which are not UTF-8.
+        progress: A function that is given each progress message.
+
+    Returns:
+        The fit. If it cannot be trusted, its `converged` is false and a `FitWarning` is issued.
+
+    Example:
+        >>> fitted = ulterior.fit(demos, world, use="f0,f1", fix={"f1": -0.5})
+        >>> fitted.converged, fitted.weights["f1"]
+        (True, -0.5)
+    """
+    given = dict(locals())
+    for name in ("demos", "columns", "encoding", "progress"):
+        del given[name]
+    # These values ask for nothing, and so are welcome anywhere.
+    given |= {
+        "ridge": ridge or None,
+        "history": history or None,
+        "fix": fix or None,
+        "scaling": None if scaling else False,
+    }
+    options, reader = Options(**given), Reader(columns, encoding=encoding)
+    progress = progress or quiet
+
+    with single_threaded_blas():
+        model, episodes, estimator, checks = assemble(demos, options, reader)
+        options.refuse_rest(
+            f"here, on a {model.reward.kind} reward fitted by {method_name(estimator.method)} {episodes.world.where}"
+        )
+        reader.check_used()
+        estimate = estimator(model, episodes, progress).evaluated(episodes)
+        record = Record.of(episodes, estimate)
+        for check in checks if estimate.diagnostics.trustworthy else ():
+            estimate = check(estimator, model, episodes, estimate, progress)
+
+    result = Fit(replace(estimate, workings=None), record, reader.columns)
+    if not result.trustworthy:
+        warnings.warn(" ".join(result.warnings), FitWarning, stacklevel=2)
+    return result
+
+
+def load(path: FilePath, *, env: "EnvLike | None" = None, features: "FeatureFunction | None" = None) -> Fit:
+    """Read a model file of any format that was ever released. It never runs code.
+
+    Args:
+        path: A file that `Fit.save` or `ulterior fit --out` wrote.
+        env: A simulator's custom environment, which no file holds.
+        features: A simulator's feature function, likewise.
+
+    Returns:
+        The fit.
+
+    Example:
+        >>> model.save("model.ulterior")
+        >>> ulterior.load("model.ulterior").weights == model.weights
+        True
+    """
+    options = Options(env=env, features=features)
+    saved = schema.load(path, options)
+    options.refuse_rest("on this model")
+    return Fit(*saved)

@@ -1,0 +1,103 @@
+"""Each kind of world's section of a model file. It holds only the feature columns that are in use."""
+
+from ..data.archive import Document
+from ..data.features import ZERO, Selection, Source
+from ..data.tables import Table
+from ..errors import InputError
+from ..kernels.dynamics import Dynamics
+from ..worlds.base import BaseWorld
+from ..worlds.network.world import Network
+from ..worlds.tabular.coding import Coding
+from ..worlds.tabular.history import with_past
+from ..worlds.tabular.process import Past, Process, Seen
+from ..worlds.tabular.world import World
+from .keys import pick, rebuilt
+
+_DYNAMICS = "first indptr indices chances pools"
+_TABULAR = "states actions action_of discount horizon clock first_step parts coordinates estimated notes"
+_NETWORK = "links nodes ends listed_turns zones opposite coordinates geographic closed turning history notes"
+
+
+def _write_source(source: Source | None, selection: Selection, *others: str) -> Document | None:
+    if source is None:
+        return None
+    return {"columns": source.in_use(selection, *others), "rows": source.rows}
+
+
+def _read_source(section: Document, size: int) -> Source:
+    frame, rows = section["columns"], section["rows"]
+    # Kernels do not check their indices, so a damaged file must stop here.
+    if frame.width and (len(frame) != size if rows is None else rows.min() < ZERO or rows.max() >= len(frame)):
+        raise ValueError("a feature has no row")
+    if rows is not None and rows.shape != (size,):
+        raise ValueError("the features do not match the moves")
+    return Source(Table("The model's own table", frame), rows)
+
+
+def _write_tabular(world: Process, selection: Selection) -> Document:
+    base, history = world.base, None
+    if world.past is not None:
+        labels = {"states": world.states, "dynamics": pick(world.dynamics, _DYNAMICS)}
+        history = {**labels, **pick(world.past, "length state pair revisit")}
+    return {
+        "dynamics": pick(base.dynamics, _DYNAMICS),
+        **pick(base, _TABULAR),
+        "features": [_write_source(source, selection) for source in base.sources],
+        "coding": pick(base.coding, "columns widths action_width"),
+        "seen": pick(base.seen, "pair following weight times"),
+        "history": history,
+    }
+
+
+def _read_tabular(section: Document) -> Process:
+    dynamics = Dynamics(**section["dynamics"])
+    base = World(
+        dynamics,
+        **{key: section[key] for key in _TABULAR.split()},
+        feature_sources=tuple(_read_source(source, dynamics.pairs) for source in section["features"]),
+        coding=Coding(**section["coding"]),
+        seen=rebuilt(Seen, section["seen"]),
+    )
+    history = section["history"]
+    if history is None:
+        return base
+    past = Past(base, history["length"], history["state"], history["pair"], history["revisit"])
+    return with_past(past, Dynamics(**history["dynamics"]), history["states"])
+
+
+def _write_network(network: Network, selection: Selection) -> Document:
+    lengths = () if network.lengths is None else ("length",)
+    return {
+        **pick(network, _NETWORK),
+        "link_features": _write_source(network.link_features, selection, *lengths),
+        "turn_features": _write_source(network.turn_features, selection),
+    }
+
+
+def _read_network(section: Document) -> Network:
+    by_turn = section["turn_features"]
+    return Network(
+        **{key: section[key] for key in _NETWORK.split()},
+        link_features=_read_source(section["link_features"], len(section["links"])),
+        turn_features=None if by_turn is None else _read_source(by_turn, section["listed_turns"].shape[1]),
+    )
+
+
+def write(world: BaseWorld, selection: Selection) -> Document:
+    if isinstance(world, World):
+        return {"type": "tabular", **_write_tabular(world, selection)}
+    if isinstance(world, Network):
+        return {"type": "network", **_write_network(world, selection)}
+    if world.name == "environment":
+        from . import simulators
+
+        return {"type": "simulator", **simulators.write_world(world)}
+    raise InputError(f"A model file holds no code, so a world of your own ({type(world).__name__}) cannot be saved.")
+
+
+def read(section: Document) -> BaseWorld:
+    if section["type"] == "simulator":
+        from . import simulators
+
+        return simulators.read_world(section)
+    return {"tabular": _read_tabular, "network": _read_network}[section["type"]](section)

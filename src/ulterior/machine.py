@@ -1,0 +1,64 @@
+"""What this process may do: how much memory it has, and whether it is safe after a fork."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from .errors import InputError
+
+_first_user: int | None = None  # the process in which Polars started its threads for us
+
+
+def group_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
+    """The memory limits of this process's control group and of every group above it, in versions 1 and 2."""
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            top, name = root, "memory.max"
+        elif "memory" in controllers.split(","):
+            top, name = root / "memory", "memory.limit_in_bytes"
+        else:
+            continue
+        relative = Path(group.lstrip("/"))
+        for folder in (relative, *relative.parents):
+            # A container sees only its own part of the tree, and a group with no limit says "max".
+            with suppress(OSError, ValueError):
+                yield int((top / folder / name).read_text())
+
+
+def memory_limit() -> int:
+    """Bytes that this process may use: the least of the machine's, a container's and its own limit."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total, *group_limits()]
+    if sys.platform != "win32":
+        import resource
+
+        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min(limit for limit in limits if limit > 0)
+
+
+def require_memory(size: float, job: str, remedy: str) -> None:
+    """Refuse a job of `size` bytes before it starts, if it would take over half of the memory."""
+    if size <= 1e8:
+        return
+    limit = memory_limit() / 2
+    if size > limit:
+        raise InputError(
+            f"{job} would need about {size / 1e9:,.1f} GB, and {limit / 1e9:,.1f} GB "
+            f"(half of the memory) is the limit. {remedy}"
+        )
+
+
+def require_unforked() -> None:
+    """Polars' threads do not survive a fork, and a child that needs them would wait for ever."""
+    global _first_user
+    _first_user = _first_user or os.getpid()
+    if _first_user != os.getpid():
+        raise RuntimeError(
+            "This process was forked from one that had already used ulterior, and it would hang. Use threads, "
+            "or start processes with multiprocessing.get_context('spawn')."
+        )

@@ -1,0 +1,168 @@
+"""The model, and the layout of its parameters.
+
+The vector holds each *context*'s parameters in turn, first its reward's and then its choice rule's, and at the end
+the population's. All are in the user's own units.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..choice.base import Choice
+from ..data.features import finite_weight, position
+from ..errors import InputError
+from ..kernels.jit import Array
+from ..rewards.base import Reward
+
+
+@dataclass(frozen=True)
+class Population:
+    """Everybody is alike: there is one context."""
+
+    @property
+    def contexts(self) -> int:
+        return 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of its own parameters."""
+        return ()
+
+    def name_in(self, context: int, name: str) -> str:
+        return name
+
+    def shares(self, values: Array) -> Array:
+        """Of each context, given the population's parameters."""
+        return np.ones(1)
+
+    def posterior(self, values: Array, by_context: Array) -> tuple[Array, Array]:
+        """From contexts × episodes of log-likelihoods: each episode's, and each context's probability for it."""
+        joint = np.log(self.shares(values))[:, None] + by_context
+        totals = np.logaddexp.reduce(joint)
+        return totals, np.exp(joint - totals)
+
+
+@dataclass(frozen=True)
+class Kinds(Population):
+    """Each episode comes from one of a few kinds. The parameters are the shares of all but the first."""
+
+    count: int
+
+    @property
+    def contexts(self) -> int:
+        return self.count
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"share(kind_{kind + 1})" for kind in range(1, self.count))
+
+    def name_in(self, context: int, name: str) -> str:
+        return f"kind_{context + 1}:{name}"
+
+    def shares(self, values: Array) -> Array:
+        return np.append(1 - values.sum(), values)
+
+
+class Prior(NamedTuple):
+    """Gaussian, about the reward's `centre`."""
+
+    ridge: float = 0.0  # the precision of each weight times its feature's standard deviation
+    penalty: float = 0.0  # the precision of each of the reward's parameters that has no name
+
+    def precision(self, reward: Reward) -> Array:
+        named = len(reward.names)
+        precision = np.full(len(reward.start), self.penalty)
+        precision[:named] = self.ridge * reward.scale[:named] ** 2
+        return precision
+
+
+class Named(NamedTuple):
+    """The parameters that have names. Errors and intervals are arrays over these."""
+
+    names: tuple[str, ...]
+    positions: Array  # in the whole vector
+    is_weight: Array  # the others lie between 0 and 1
+    is_fixed: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    reward: Reward
+    choice: Choice
+    population: Population = field(default_factory=Population)
+    prior: Prior = field(default_factory=Prior)
+    fixed: Mapping[str, float] = field(default_factory=dict)  # by name, in every context
+
+    def fixing(self, values: Mapping[str, float]) -> Self:
+        """With these parameters held, too. The names are the user's, in any case."""
+        names = (*self.reward.names, *self.choice.names)
+        fixed = {names[position(name, names)]: finite_weight(name, value) for name, value in values.items()}
+        for name in fixed.keys() & self.choice.names:
+            if not 0 < fixed[name] < 1:
+                raise InputError(f"`fix`: {name} is {fixed[name]}; it must lie between 0 and 1.")
+        return replace(self, fixed={**self.fixed, **fixed})
+
+    @cached_property
+    def reward_size(self) -> int:
+        return len(self.reward.start)
+
+    @property
+    def width(self) -> int:
+        """The number of parameters in a context."""
+        return self.reward_size + len(self.choice.parameters)
+
+    @cached_property
+    def slots(self) -> dict[str, int]:
+        """Where each named parameter stands within a context."""
+        weights = {name: slot for slot, name in enumerate(self.reward.names)}
+        return weights | {name: self.reward_size + slot for slot, name in enumerate(self.choice.names)}
+
+    @cached_property
+    def named(self) -> Named:
+        population = self.population
+        rows = [
+            (
+                population.name_in(context, name),
+                context * self.width + slot,
+                slot < self.reward_size,
+                name in self.fixed,
+            )
+            for context in range(population.contexts)
+            for name, slot in self.slots.items()
+        ]
+        rows += [(name, population.contexts * self.width + i, False, False) for i, name in enumerate(population.names)]
+        names, positions, is_weight, is_fixed = zip(*rows, strict=True) if rows else ((), (), (), ())
+        return Named(names, np.array(positions, int), np.array(is_weight, bool), np.array(is_fixed, bool))
+
+    @property
+    def start(self) -> Array:
+        """One context's parameters before any fitting, with the fixed ones in place."""
+        start = np.append(self.reward.start, [parameter.start for parameter in self.choice.parameters])
+        start[[self.slots[name] for name in self.fixed]] = list(self.fixed.values())
+        return start
+
+    @property
+    def single(self) -> Self:
+        """The model of one context."""
+        return replace(self, population=Population())
+
+    def by_context(self, values: Array) -> Array:
+        """Contexts × parameters."""
+        contexts = self.population.contexts
+        return values[: contexts * self.width].reshape(contexts, self.width)
+
+    def reward_values(self, values: Array) -> Array:
+        return self.by_context(values)[:, : self.reward_size]
+
+    def choice_values(self, values: Array) -> list[dict[str, float]]:
+        rows = self.by_context(values)[:, self.reward_size :].tolist()
+        return [dict(zip(self.choice.names, row, strict=True)) for row in rows]
+
+    def population_values(self, values: Array) -> Array:
+        return values[self.population.contexts * self.width :]
+
+    def shares(self, values: Array) -> Array:
+        return self.population.shares(self.population_values(values))

@@ -1,0 +1,198 @@
+"""A model's log-likelihood plus its log prior, as a function of a point in working coordinates."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+
+from ..choice.base import DISCOUNT, Derivatives, Evaluation, Expansion
+from ..kernels.jit import Array
+from ..rewards.base import Pullback
+from ..worlds.base import Demonstrations
+from .coordinates import Coordinates
+from .differences import Differences
+from .model import Model, Prior
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    """A point, and what the objective is there."""
+
+    point: Array
+    value: float  # with the prior
+    log_likelihood: float
+
+
+P = TypeVar("P", bound=Position)
+
+
+class Surface(ABC, Generic[P]):
+    """What optimisers climb. Gradients and information include the prior's."""
+
+    model: Model
+    demos: Demonstrations
+    joint = False  # whether a rough value is too rough to judge a step by
+    roughest = 0.1  # how rough its derivatives can be
+    noise = 1e-8  # the error of the exact information, for each decision
+    has_extremes = False  # whether a few extreme moves may put a wall in it
+
+    @abstractmethod
+    def at(self, point: Array, rough: float = 0.0) -> P | None:
+        """None where the values are not finite."""
+
+    @abstractmethod
+    def derivatives(self, position: P, rough: float = 0.0) -> Derivatives: ...
+
+    @abstractmethod
+    def values(self, point: Array) -> Array:
+        """The model's whole vector."""
+
+    @abstractmethod
+    def evaluations(self, position: P) -> list[Evaluation]:
+        """Each context's, weighted by the episodes that belong to it."""
+
+    @abstractmethod
+    def on(self, demos: Demonstrations) -> Self:
+        """In the same coordinates, for other demonstrations."""
+
+    @property
+    @abstractmethod
+    def jacobian(self) -> Array:
+        """The model's vector × coordinates."""
+
+    @property
+    @abstractmethod
+    def prior_information(self) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluated(Position):
+    evaluation: Evaluation
+    pullback: Pullback | None  # the reward's, unless an expansion does that work
+
+
+class Objective(Surface[Evaluated]):
+    """For one context. `steady` is a slight ridge on the weights, which keeps undetermined ones from drifting."""
+
+    def __init__(
+        self, model: Model, demos: Demonstrations, coordinates: Coordinates | None = None, steady: float = 0.0
+    ) -> None:
+        self.model = model
+        self.demos = demos
+        self.coordinates = coordinates or Coordinates.of(model, demos)
+        self.has_extremes = self.coordinates.has_extremes
+        self.steady = steady
+        self.likelihood = demos.likelihood(model.choice)
+        self._expansion = self._expand()
+        self._differences = Differences()
+        self._take_prior()
+        if self._expansion is not None:
+            self.joint = self._expansion.joint
+            self.noise = 1e-11
+        elif DISCOUNT.name in model.choice.names:
+            self.noise = 1e-7
+
+    def _expand(self) -> Expansion | None:
+        coordinates, reward = self.coordinates, self.model.reward
+        if not reward.linear or self.model.choice.parameters:
+            return None
+        features = reward.features.values
+        offset = coordinates.origin @ features if coordinates.origin.any() else 0.0
+        if coordinates.stretch is not None:
+            return self.likelihood.expansion(coordinates.jacobian.T @ features, np.ones(len(coordinates.free)), offset)
+        directions = features[coordinates.free] if self.model.fixed else features
+        return self.likelihood.expansion(directions, coordinates.scale, offset)
+
+    def _take_prior(self) -> None:
+        model, free = self.model, self.coordinates.free
+        rule = np.zeros(len(model.choice.parameters))
+        self._centre = np.append(model.reward.centre, rule)
+        self._precision = np.zeros(model.width)
+        self._precision[free] = np.append(model.prior.precision(model.reward), rule)[free]
+        self._steadiness = self.steady * (np.arange(len(free)) < self.coordinates.weights)
+
+    def weighted(self, weights: Array) -> Self:
+        """For other frequencies of the same episodes. The two share their warm starts."""
+        other = copy.copy(self)
+        other.demos = self.demos.weighted(weights)
+        return other
+
+    def with_prior(self, prior: Prior) -> Self:
+        other = copy.copy(self)
+        other.model = replace(self.model, prior=prior)
+        other._take_prior()
+        return other
+
+    def on(self, demos: Demonstrations) -> Self:
+        return type(self)(self.model, demos, self.coordinates, self.steady)
+
+    def values(self, point: Array) -> Array:
+        return self.coordinates.values(point)
+
+    @property
+    def jacobian(self) -> Array:
+        return self.coordinates.jacobian
+
+    @property
+    def prior_information(self) -> Array:
+        return self.jacobian.T * self._precision @ self.jacobian + np.diag(self._steadiness)
+
+    def _penalty(self, point: Array, values: Array) -> float:
+        return float(self._precision @ (values - self._centre) ** 2 + self._steadiness @ point**2) / 2
+
+    def _prior_gradient(self, point: Array) -> Array:
+        by_value = self._precision * (self.values(point) - self._centre)
+        return -self.coordinates.pullback(by_value) - self._steadiness * point
+
+    def at(self, point: Array, rough: float = 0.0) -> Evaluated | None:
+        values, weights = self.values(point), self.demos.weights
+        pullback = None
+        if self._expansion is not None:
+            evaluation = self._expansion.evaluate(point, weights, rough)
+        else:
+            size = self.model.reward_size
+            rewards, pullback = self.model.reward(values[None, :size])
+            evaluation = self.likelihood.evaluate(rewards[0], values[size:], weights, rough)
+        if evaluation is None or not np.isfinite(evaluation.total):
+            return None
+        return Evaluated(point, evaluation.total - self._penalty(point, values), evaluation.total, evaluation, pullback)
+
+    def reweighed(self, position: Evaluated) -> Evaluated:
+        """A position that was evaluated under other weights, under these."""
+        evaluation = position.evaluation.reweighted(self.demos.weights)
+        value = position.value - position.log_likelihood + evaluation.total
+        return Evaluated(position.point, value, evaluation.total, evaluation, position.pullback)
+
+    def evaluations(self, position: Evaluated) -> list[Evaluation]:
+        return [position.evaluation]
+
+    def _likelihood_gradient(self, position: Evaluated, rough: float = 0.0) -> Array:
+        if self._expansion is not None:
+            return self._expansion.gradient(position.evaluation, rough)
+        assert position.pullback is not None
+        slope = position.evaluation.pullback(rough=rough)
+        return self.coordinates.pullback(np.append(position.pullback(slope.by_reward[None]), slope.by_parameter))
+
+    def gradient(self, position: Evaluated, rough: float = 0.0) -> Array:
+        return self._likelihood_gradient(position, rough) + self._prior_gradient(position.point)
+
+    def _probe(self, point: Array) -> tuple[Array, Evaluation] | None:
+        position = self.at(point)
+        return None if position is None else (self._likelihood_gradient(position), position.evaluation)
+
+    def derivatives(self, position: Evaluated, rough: float = 0.0) -> Derivatives:
+        point = position.point
+        if self._expansion is not None:
+            found = self._expansion.derivatives(point, position.evaluation, rough)
+        else:
+            gradient = self._likelihood_gradient(position)
+            found = self._differences.at(self._probe, point, gradient, self.demos, exact=rough == 0)
+        prior = self.prior_information
+        return Derivatives(
+            found.gradient + self._prior_gradient(point),
+            found.information + prior,
+            found.scores,
+            None if found.outer_product is None else found.outer_product + prior,
+        )

@@ -1,0 +1,70 @@
+"""The options of one call. Each object takes those that it uses, and whatever is left over is refused."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from .errors import InputError, listing
+
+Progress = Callable[[str], None]
+
+
+def quiet(_: str) -> None:
+    """Progress that nobody watches."""
+
+
+def split_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Names given as a list, or joined by commas."""
+    items = names.split(",") if isinstance(names, str) else names or ()
+    return tuple(item.strip() for item in items if item.strip())
+
+
+class Options:
+    """None means not given. Every way of taking an option also checks its value."""
+
+    def __init__(self, **options: object) -> None:
+        self._given = {name: value for name, value in options.items() if value is not None}
+        self._taken: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._given
+
+    def peek(self, name: str) -> object:
+        """An option's value, without claiming to use it."""
+        return self._given.get(name)
+
+    def take(self, name: str) -> Any:
+        self._taken.add(name)
+        return self._given.get(name)
+
+    def names(self, name: str) -> tuple[str, ...]:
+        return split_names(self.take(name))
+
+    def one_of(self, name: str, choices: Collection[str], default: str) -> str:
+        value = self.take(name)
+        if value is not None and value not in choices:
+            raise InputError(f"`{name}` is {value!r}; choose from {listing(choices)}.")
+        return value or default
+
+    def whole(self, name: str, least: int, default: int = 0) -> int:
+        value = self.take(name)
+        if value is None:
+            return default
+        if not isinstance(value, Integral) or int(value) < least:
+            raise InputError(f"`{name}` is {value}; it must be a whole number, at least {least}.")
+        return int(value)
+
+    def positive(self, name: str, default: float = 0.0, *, infinite: bool = False) -> float:
+        value = self.take(name)
+        if value is None:
+            return default
+        if not isinstance(value, Real) or not float(value) > 0 or (math.isinf(value) and not infinite):
+            raise InputError(f"`{name}` is {value}; it must be a positive number.")
+        return float(value)
+
+    def refuse_rest(self, where: str) -> None:
+        """Refuse the first option that nothing took."""
+        for name in self._given:
+            if name not in self._taken:
+                raise InputError(f"`{name}` has no effect {where}.")

@@ -1,0 +1,125 @@
+"""What a simulator's result does: act, pay its reward, and train a fresh agent."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from ..errors import FitWarning
+from ..options import Options, Progress, quiet
+from .behaving import Behaving
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from ..worlds.simulator.behaviour import SimulatorBehaviour
+    from ..worlds.simulator.settings import Settings
+    from ..worlds.simulator.spaces import EnvLike, Raw
+
+
+class Acting(Behaving):
+    @property
+    def actor(self) -> "SimulatorBehaviour":
+        return self.behaviour.actor()
+
+    @property
+    def ending(self) -> float:
+        """The worth of a true ending in a simulator, at the discount `settings.discount`. A cut-off is worth nothing.
+
+        Example:
+            >>> balancer.ending < 0
+            True
+        """
+        return self.actor.function.ending
+
+    @property
+    def env_id(self) -> str | None:
+        """The simulator's Gymnasium id; None for an environment that was given as code.
+
+        Example:
+            >>> balancer.env_id
+            'CartPole-v1'
+        """
+        return self.actor.world.env_id
+
+    @property
+    def settings(self) -> "Settings":
+        """The recipe that a simulator's model was fitted with.
+
+        Example:
+            >>> balancer.settings.discount
+            0.98
+        """
+        return self.actor.pilot.settings
+
+    def act(self, observation: "Raw", rng: np.random.Generator | None = None) -> "Raw":
+        """Draw an action from the policy of a simulator's agent.
+
+        Args:
+            observation: A raw observation, or a batch.
+            rng: Makes the draws repeatable.
+
+        Returns:
+            An action, or one for each observation.
+
+        Example:
+            >>> balancer.act(np.zeros((3, 4))).shape
+            (3,)
+        """
+        return self.actor.act(observation, rng)
+
+    def wrap(self, env: "EnvLike | None" = None) -> "gymnasium.Env[Raw, Raw]":
+        """An environment that pays a simulator's learned reward, endings included.
+
+        Args:
+            env: One with the same spaces; by default the model's own.
+
+        Returns:
+            The wrapped environment. Its own reward is in info["original_reward"].
+
+        Example:
+            >>> wrapped = balancer.wrap()
+            >>> observation, _ = wrapped.reset(seed=0)
+            >>> wrapped.step(0)[1] == balancer.reward(observation)
+            True
+        """
+        return self.actor.wrap(env)
+
+    def train(
+        self,
+        env: "EnvLike | None" = None,
+        *,
+        arguments: Mapping[str, float] | None = None,
+        steps: int | None = None,
+        seed: int | None = None,
+        progress: Progress = quiet,
+    ) -> Self:
+        """Train a fresh agent on a simulator's frozen reward, with no demonstrations.
+
+        Args:
+            env: Another environment with the same spaces; by default the model's own.
+            arguments: Of the environment, such as {"g": 13}.
+            steps: Of the environment, to learn from. By default as the preset says.
+            seed: Makes the training repeatable.
+            progress: A function that is given each progress message.
+
+        Returns:
+            The same reward with the new agent. In the demonstrations' own environment it is judged against them,
+            and a `FitWarning` is issued if it fails.
+
+        Example:
+            >>> list(balancer.train(arguments={"max_episode_steps": 50}, steps=200).rounds.columns)
+            ['step', 'learned_reward']
+        """
+        world = self.actor.world
+        from ..estimators.sampled.estimator import retrain
+
+        unchanged = not arguments and (env is None or env == world.env_id or env is world.custom)
+        estimate = retrain(
+            self.estimate, world.moved(env, arguments), unchanged, Options(steps=steps, seed=seed), progress
+        )
+        if estimate.policy.profile is not None and not estimate.diagnostics.converged:
+            warnings.warn(f"The agent cannot be trusted: {estimate.diagnostics.reason}.", FitWarning, stacklevel=2)
+        return replace(self, estimate=estimate)

@@ -1,0 +1,274 @@
+"""A result's reward, and the behaviour that follows from it. The world does whatever differs by its kind."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import polars as pl
+
+from ..choice.base import Apprentice
+from ..data.features import Features, Rows
+from ..data.formats import TableLike
+from ..data.reader import Reader
+from ..errors import InputError
+from ..estimators.record import Record
+from ..kernels.jit import Array
+from ..machine import require_unforked
+from ..worlds.base import BaseWorld, Behaviour, RewardLike, Starts, in_turn
+from ..worlds.network.routes import Routes
+from ..worlds.tabular.planning import Plan
+from . import insight
+from .estimates import Estimates
+
+if TYPE_CHECKING:
+    from ..worlds.simulator.spaces import Raw
+
+
+class Behaving(Estimates):
+    @cached_property
+    def _behaviour(self) -> Behaviour:
+        return self.world.behaviour(self.estimate.learned(self.record.starts, self.record.tally))
+
+    @property
+    def behaviour(self) -> Behaviour:
+        require_unforked()
+        self.require_one_kind("reward and behaviour")
+        return self._behaviour
+
+    @property
+    def reward(self) -> "Array | Raw":
+        """The reward of each move, in the order of `rewards()`.
+
+        For a simulator it is a function, `reward(observations[, actions])`, of one raw observation or a batch.
+
+        Example:
+            >>> model.reward.shape
+            (144,)
+        """
+        return self.behaviour.reward
+
+    def rewards(self) -> pl.DataFrame:
+        """The reward as a table.
+
+        Returns:
+            Each state and action, or each turn, with its reward.
+
+        Example:
+            >>> model.rewards().columns
+            ['state', 'action', 'reward']
+        """
+        reward = self.reward
+        return self.world.pairs.with_columns(reward=np.array(reward))
+
+    def places(self) -> pl.DataFrame:
+        """Rank a tabular world's states by `preference`: the log of Σ exp r over their actions.
+
+        That is a state's reward and the worth of having its choices, so it does not favour one for having been
+        seen to lead to few others.
+
+        Returns:
+            State, preference and visits, best first.
+
+        Example:
+            >>> days = [["nest", "pond", "pond", "pond", "nest", "nest", "pond", "pond"]] * 20
+            >>> ulterior.fit(days, discount=0.5, per="state").places()[0, 0]
+            'pond'
+        """
+        return self.behaviour.places()
+
+    def _reward_of(self, features: Array, moves: Array | None = None) -> Array:
+        self.require_one_kind("reward")
+        return self.model.reward.predict(self.model.reward_values(self.estimate.values)[0], features, moves)
+
+    def predict(self, features: TableLike) -> Array:
+        """The reward for raw feature values.
+
+        Args:
+            features: A table with the columns in use, or one row as {name: value}.
+
+        Returns:
+            One reward a row.
+
+        Example:
+            >>> model.predict({"f0": 1, "f1": 0, "f2": 0}).round(1).tolist()
+            [0.8]
+        """
+        if isinstance(features, Mapping):
+            features = {name: np.atleast_1d(np.asarray(values)) for name, values in features.items()}
+        return self._reward_of(Features(Rows(Reader()(features, "features")), self.features.selection).values)
+
+    @property
+    def _insight(self) -> insight.Insight:
+        moves, tally = self.world.moves, self.record.tally
+        return insight.Insight(
+            self.features, np.ones(moves) if tally is None else tally.by_move(moves), self._reward_of
+        )
+
+    def importance(self) -> pl.DataFrame:
+        """The standard deviation in reward that each column causes, by shuffling it among the moves made.
+
+        Returns:
+            Feature and importance, largest first.
+
+        Example:
+            >>> model.importance()["feature"][0]
+            'f0'
+        """
+        return self._insight.importance()
+
+    def partial_dependence(self, column: str | None = None) -> pl.DataFrame:
+        """The mean reward of the moves made, with a column set to each of a range of values.
+
+        Args:
+            column: One of those in use; by default each in turn.
+
+        Returns:
+            Value and reward, and the feature if no column was given.
+
+        Example:
+            >>> model.partial_dependence("f0")["reward"].is_sorted()
+            True
+        """
+        return self._insight.partial_dependences() if column is None else self._insight.partial_dependence(column)
+
+    def on(self, world: BaseWorld) -> Self:
+        """The same reward in another world.
+
+        Args:
+            world: One of the same kind. Features match by name; states, actions and links by label.
+
+        Returns:
+            A whole fit, in that world.
+
+        Example:
+            >>> model.on(ulterior.worlds.gridworld(3, features=3)).reward.shape
+            (36,)
+        """
+        if not isinstance(world, BaseWorld):
+            raise InputError(f"The world must be a World or a Network, not a {type(world).__name__}.")
+        model, values = self.model, self.estimate.values
+        world = self.world.adopt(world, self.features.selection)
+        contexts = []
+        for context in model.by_context(values):
+            reward, moved = model.reward.on(world, context[: model.reward_size])
+            contexts += [moved, context[model.reward_size :]]
+        reward.features.values  # noqa: B018 (a missing feature is named now)
+        values = np.concatenate([*contexts, model.population_values(values)])
+        estimate = replace(self.estimate, model=replace(model, reward=reward), values=values, policy=None)
+        return replace(
+            self, estimate=estimate, record=_carried(self.record, self.world.carry(self.record.starts, world))
+        )
+
+    def plan(self, reward: RewardLike | None = None) -> Plan:
+        """Values, policy and visits in a tabular world: soft, or hard for a margin method.
+
+        Args:
+            reward: One to plan for in place of the fitted one, as for `ulterior.plan`.
+
+        Returns:
+            The plan.
+
+        Example:
+            >>> model.plan().values.shape
+            (36,)
+        """
+        return self.behaviour.plan(reward)
+
+    def policy(self) -> pl.DataFrame:
+        """π(a | s) in a tabular world; for `apprenticeship`, its mixture as one stochastic policy.
+
+        Returns:
+            State, action and probability, and the step if there is a horizon.
+
+        Example:
+            >>> model.policy().columns
+            ['state', 'action', 'probability']
+        """
+        return self.behaviour.policy()
+
+    def mixed_policy(self) -> pl.DataFrame:
+        """The deterministic policies that `apprenticeship` mixes.
+
+        Returns:
+            Each policy's number and share, and its moves where it goes, with their visits.
+
+        Example:
+            >>> ulterior.fit(demos, world, method="apprenticeship").mixed_policy().columns
+            ['policy', 'share', 'state', 'action', 'visits']
+        """
+        mixture = self.estimate.policy
+        if not isinstance(mixture, Apprentice):
+            raise InputError("Only `method='apprenticeship'` has a mixed policy.")
+        table = pl.DataFrame({"policy": mixture.policy, "share": mixture.shares[mixture.policy]})
+        if mixture.step.any():
+            table = table.with_columns(step=mixture.step)
+        return table.hstack(self.world.pairs[mixture.move]).with_columns(visits=mixture.visits)
+
+    def routes(self, by: str | None = None) -> Routes:
+        """Routes, flows and destinations on a network.
+
+        Args:
+            by: Whether places are "link"s or "node"s; by default as the trips were given.
+
+        Returns:
+            The `Routes` of the fitted reward.
+
+        Example:
+            >>> driving.routes(by="node").best(0, 2)["node"].to_list()
+            [0, 1, 2]
+        """
+        return self.behaviour.routes(by)
+
+    def flows(self, demand: "TableLike | None" = None, by: str | None = None) -> pl.DataFrame:
+        """Each link's expected flow on a network, of all kinds of traveller together.
+
+        Args:
+            demand: Origin, destination and [demand]; by default the fitted trips.
+            by: Whether its places are "link"s or "node"s.
+
+        Returns:
+            Link and flow.
+
+        Example:
+            >>> round(driving.flows()["flow"].sum()) == len(trips)
+            True
+        """
+        return self.read_flows(demand, by, Reader())
+
+    def read_flows(self, demand: "TableLike | None", by: str | None, reader: Reader) -> pl.DataFrame:
+        routes = [kind.routes(by) for kind in self.kinds]
+        trips = routes[0].demand(demand, reader)
+        reader.check_used()
+        flows = np.array(self.shares) @ [kind.link_flows(trips)[1] for kind in routes]
+        return pl.DataFrame({"link": routes[0].network.links, "flow": flows})
+
+    def simulate(self, episodes: int, *, seed: int | None = None) -> pl.DataFrame:
+        """Draw episodes or trips, with starts and lengths (or destinations) drawn from the demonstrations'.
+
+        Args:
+            episodes: How many.
+            seed: Makes the draws repeatable.
+
+        Returns:
+            A demos or trips table.
+
+        Example:
+            >>> model.simulate(4, seed=0).shape
+            (60, 6)
+        """
+        if not isinstance(episodes, Integral) or episodes < 1:
+            raise InputError("Simulate a whole number of episodes, at least 1.")
+        if not self.is_mixture:
+            return self.behaviour.simulate(episodes, seed)
+
+        def of_kind(kind: int, count: int, seed: int) -> pl.DataFrame:
+            return self.kinds[kind].simulate(count, seed=seed)
+
+        return in_turn(of_kind, np.array(self.shares), episodes, seed)
+
+
+def _carried(record: Record, starts: Starts) -> Record:
+    return replace(record, starts=starts, tally=None, kinds=tuple(_carried(kind, starts) for kind in record.kinds))

@@ -1,0 +1,180 @@
+"""A result's parameters, with their errors and intervals."""
+
+import numpy as np
+import polars as pl
+
+from ..data.features import position
+from ..errors import InputError, listing
+from ..kernels.jit import Array
+from .intervals import Interval, Spread
+from .parts import Parts
+
+ERRORS = ("hessian", "robust", "outer_product", "bootstrap")
+_HEADINGS = {"hessian": "std_error", "robust": "robust", "bootstrap": "bootstrap"}
+
+
+class Estimates(Parts):
+    def by_name(self, values: Array, chosen: Array) -> dict[str, float | None]:
+        rows = zip(self.model.named.names, values.tolist(), chosen, strict=True)
+        return {name: None if np.isnan(value) else value for name, value, wanted in rows if wanted}
+
+    def _values(self, chosen: Array) -> dict[str, float]:
+        rows = zip(self.model.named.names, self.estimate.named_values.tolist(), chosen, strict=True)
+        return {name: value for name, value, wanted in rows if wanted}
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The linear part of the reward, by feature, in the features' own units. A mixture's are `kind_1:name`, ….
+
+        Example:
+            >>> {name: round(weight, 1) for name, weight in model.weights.items()}
+            {'f0': 0.8, 'f1': -0.5, 'f2': 0.3}
+        """
+        return self._values(self.model.named.is_weight)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The parameters that are not weights: an estimated discount, the gap probability, the kinds' shares.
+
+        Example:
+            >>> list(ulterior.fit(demos, world, discount="estimate").parameters)
+            ['discount']
+        """
+        return self._values(~self.model.named.is_weight)
+
+    def error_vector(self, kind: str) -> Array:
+        """For every named parameter, with NaN where there is none."""
+        if kind not in ERRORS:
+            raise InputError(f"There are no {kind!r} errors. Choose from {listing(ERRORS)}.")
+        covariance = self.estimate.uncertainty.covariances.get(kind)
+        return np.full(len(self.model.named.names), np.nan) if covariance is None else np.sqrt(np.diag(covariance))
+
+    def errors(self, kind: str = "hessian") -> dict[str, float | None]:
+        """The weights' standard errors. They are joint with every other parameter.
+
+        Args:
+            kind: "hessian", "robust", "outer_product" or "bootstrap".
+
+        Returns:
+            An error by feature, or None where there is none.
+
+        Example:
+            >>> model.errors("bootstrap")
+            {'f0': None, 'f1': None, 'f2': None}
+        """
+        return self.by_name(self.error_vector(kind), self.model.named.is_weight)
+
+    @property
+    def std_errors(self) -> dict[str, float | None]:
+        """The weights' standard errors, from the exact Hessian.
+
+        Example:
+            >>> model.std_errors["f0"] < 0.1
+            True
+        """
+        return self.errors("hessian")
+
+    @property
+    def robust_std_errors(self) -> dict[str, float | None]:
+        """The weights' sandwich errors, clustered by episode.
+
+        Example:
+            >>> model.robust_std_errors["f0"] < 0.1
+            True
+        """
+        return self.errors("robust")
+
+    def uncertainty(self, level: float = 0.95, kind: str | None = None) -> Spread:
+        # Weights that are not whole are no frequencies, and say nothing of how many episodes there were.
+        counted = self.record.episodes if isinstance(self.record.episodes, int) else 0
+        episodes = max(counted, int(np.count_nonzero(self.record.starts.weights)))
+        return Spread.of(self.estimate.uncertainty, len(self.model.named.names), episodes, level, kind)
+
+    def bounds(self, level: float = 0.95, kind: str | None = None) -> Array:
+        """2 × named parameters."""
+        named = self.model.named
+        bounds = self.uncertainty(level, kind).bounds(self.estimate.named_values)
+        bounds[:, ~named.is_weight] = bounds[:, ~named.is_weight].clip(0, 1)
+        for name, ends in self.estimate.uncertainty.profiles.items():
+            if level == 0.95 and kind is None:
+                bounds[:, named.names.index(name)] = ends
+        return bounds
+
+    def _table(
+        self, chosen: Array, headings: tuple[str, str], level: float, kind: str | None, errors: bool
+    ) -> pl.DataFrame:
+        name, value = headings
+        columns = {name: pl.Series(self.model.named.names, dtype=pl.String), value: self.estimate.named_values.copy()}
+        known = [error for error in _HEADINGS if error in self.estimate.uncertainty.covariances]
+        if errors:
+            columns |= {_HEADINGS[error]: self.error_vector(error) for error in known}
+        if known or self.estimate.uncertainty.profiles or not errors:
+            columns["low"], columns["high"] = self.bounds(level, kind)
+        return pl.DataFrame(columns).filter(chosen).fill_nan(None)
+
+    def intervals(self, level: float = 0.95, kind: str | None = None) -> pl.DataFrame:
+        """Each weight with its interval, which allows for estimated dynamics.
+
+        Args:
+            level: The share of such intervals that should hold the truth.
+            kind: Of errors. By default the bootstrap's or robust ones with enough episodes, and else the Hessian's.
+
+        Returns:
+            Feature, weight, low and high.
+
+        Example:
+            >>> model.intervals(0.9).columns
+            ['feature', 'weight', 'low', 'high']
+        """
+        return self._table(self.model.named.is_weight, ("feature", "weight"), level, kind, errors=False)
+
+    def weight_table(self) -> pl.DataFrame:
+        """The weights, with whichever errors and 95% intervals the fit has."""
+        return self._table(self.model.named.is_weight, ("feature", "weight"), 0.95, None, errors=True)
+
+    def parameter_table(self) -> pl.DataFrame:
+        """The `parameters`, with their errors and 95% intervals.
+
+        Returns:
+            Parameter and estimate, then whichever errors the fit has, low and high.
+
+        Example:
+            >>> mixture.parameter_table().columns
+            ['parameter', 'estimate', 'std_error', 'robust', 'low', 'high']
+        """
+        return self._table(~self.model.named.is_weight, ("parameter", "estimate"), 0.95, None, errors=True)
+
+    def ratio(self, numerator: str, denominator: str, level: float = 0.95) -> Interval:
+        """One weight in units of another, such as a left turn in minutes.
+
+        Args:
+            numerator: A feature.
+            denominator: Another.
+            level: Of the interval, which is Fieller's.
+
+        Returns:
+            The `estimate`, `low` and `high`. The interval is unbounded where the denominator may be 0.
+
+        Example:
+            >>> estimate, low, high = driving.ratio("left_turn", "minutes")
+            >>> 0 < low < estimate < high
+            True
+        """
+        named = self.model.named
+        top, bottom = position(numerator, named.names), position(denominator, named.names)
+        return self.uncertainty(level).ratio(self.estimate.named_values, named.is_fixed, top, bottom)
+
+    @property
+    def feature_counts(self) -> pl.DataFrame:
+        """Feature totals for one episode on average: the expert's, and the model's.
+
+        Example:
+            >>> model.feature_counts.columns
+            ['feature', 'expert', 'model']
+        """
+        self.require_one_kind("feature totals")
+        if self.record.totals is None:
+            raise InputError(f"There are no feature totals for a model fitted {self.world.where}.")
+        expert, model = self.record.totals
+        names = pl.Series(self.features.selection.names, dtype=pl.String)
+        return pl.DataFrame({"feature": names, "expert": expert, "model": model})

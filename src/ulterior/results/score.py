@@ -1,0 +1,76 @@
+"""How well a model predicts some episodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ..choice.base import LIKELIHOODS
+from ..data.plain import plain
+from ..estimators.record import count, episode_table, membership_columns
+from ..estimators.scoring import log_likelihoods
+from ..worlds.base import Demonstrations
+from .behaving import Behaving
+from .summary import Shown, Summary, cell
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Score(Shown):
+    """What `Fit.score` returns.
+
+    Attributes:
+        log_likelihood: The total, in nats; None for a model with no likelihood.
+        decisions: How many were scored.
+        episodes: How many were scored.
+        by_episode: Each one's own figures.
+        measures: Whatever else applies, such as the agreement or the matched share of routes.
+        warnings: Notes on the model and on the episodes.
+
+    Example:
+        >>> score = model.score(demos)
+        >>> score.episodes, score.decisions
+        (200, 3000)
+    """
+
+    log_likelihood: float | None
+    decisions: int | float
+    episodes: int | float
+    by_episode: pl.DataFrame
+    measures: Mapping[str, float]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = {"log_likelihood": self.log_likelihood, "decisions": self.decisions, "episodes": self.episodes}
+        return plain({**counts, **self.measures, "warnings": self.warnings})
+
+    def summary(self) -> Summary:
+        facts = [("data", f"{self.episodes:,} episodes, {self.decisions:,} decisions")]
+        total = self.log_likelihood
+        if total is not None:
+            rates = f"{total / max(self.decisions, 1e-300):.4f} a decision, {total / self.episodes:.4f} an episode"
+            facts.append(("log-likelihood", f"{total:,.4f} ({rates})"))
+        facts += [(name.replace("_", " "), cell(value)) for name, value in self.measures.items()]
+        return Summary("Score", facts=tuple(facts), warnings=self.warnings)
+
+
+def score(fit: Behaving, demos: Demonstrations) -> Score:
+    """Routes are matched by the largest kind's."""
+    model, behaviour = fit.model, fit.kinds[0].behaviour
+    by_episode = behaviour.measures(demos)
+    columns = {name: measure.values for name, measure in by_episode.items()}
+    measures = {name: measure.mean for name, measure in by_episode.items()} | dict(behaviour.overall(demos))
+    total = None
+    if model.choice.rule in LIKELIHOODS:
+        by_kind = [log_likelihoods(demos, model.choice.rule, kind.reward, kind.parameters) for kind in fit.kinds]
+        totals, membership = model.population.posterior(model.population_values(fit.estimate.values), np.array(by_kind))
+        total = float(totals @ demos.weights)
+        columns["log_likelihood"] = totals
+        if fit.is_mixture:
+            columns |= membership_columns(membership)
+        uniform = demos.uniform_log_likelihood()
+        if uniform is not None:
+            measures["uniform_log_likelihood"] = uniform
+    table = episode_table(demos, **columns)
+    return Score(total, count(demos.mass), count(demos.weights.sum()), table, measures, fit.failure + demos.notes)

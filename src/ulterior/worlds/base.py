@@ -1,0 +1,453 @@
+"""What every kind of world provides: the world, demonstrations in it, and behaviour under a reward.
+
+Callers never ask which kind they have. A new kind overrides the abstract methods, and then whatever else it
+can do; the rest is refused here, with the reason.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from ..choice.base import Choice, Contest, Likelihood, Tally
+from ..data.episodes import DemosLike
+from ..data.features import BuiltIn, Features, Selection, Source, reward_vector
+from ..data.reader import Reader
+from ..data.tables import Table, key
+from ..errors import InputError
+from ..kernels.jit import Array
+from ..options import Options
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+RewardLike: TypeAlias = Mapping[str, float] | ArrayLike
+Parameters: TypeAlias = Mapping[str, float]  # of a choice rule, by name
+NO_MAP = "A map needs a network with coordinates, or states with an x and a y."
+
+
+class Starts(NamedTuple):
+    """How the demonstrations began, for simulating more like them."""
+
+    first: Array  # state, or origin
+    last: Array  # the most decisions to take, or the destination
+    weights: Array
+    unit: str = "state"  # or "link", or "node"
+    entry: Array | None = None  # decisions of the horizon that had passed already
+
+    def checked(self) -> "Starts":
+        if min(self.first.min(), self.last.min()) < 0:
+            raise InputError(
+                "Some demonstrations start or end at a place that this world lacks. Give a start, or a demand table."
+            )
+        return self
+
+
+class Doubts(NamedTuple):
+    """The same choices, under other estimates of the dynamics."""
+
+    halves: Sequence[tuple["Demonstrations", "Demonstrations"]]  # from each of two random halves of the transitions
+    staying: "Demonstrations | None"  # if the pairs never tried stayed in place
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Demonstrations(ABC):
+    """Episodes or trips, checked against a world."""
+
+    world: "BaseWorld"
+    labels: pl.Series
+    weights: Array
+    notes: tuple[str, ...] = ()
+    other_columns: Table | None = None  # whatever else their table held, a row for each of its rows
+
+    @property
+    @abstractmethod
+    def lengths(self) -> Array:
+        """The number of decisions in each episode."""
+
+    @property
+    def mass(self) -> float:
+        return float(self.weights @ self.lengths)
+
+    @property
+    def mean_weight(self) -> float:
+        """Of a decision. Tolerances and penalties scale with it."""
+        return self.mass / self.lengths[self.weights > 0].sum()
+
+    @property
+    def digest(self) -> int:
+        """A checksum of the behaviour, to tell whether two models saw the same."""
+        return 0
+
+    @property
+    def gaps(self) -> int:
+        """Steps that no single move makes."""
+        return 0
+
+    def weighted(self, weights: Array) -> Self:
+        """The same episodes with other frequencies."""
+        return replace(self, weights=weights)
+
+    def under(self, parameters: Parameters) -> Self:
+        return replace(self, world=self.world.under(parameters))
+
+    def starts(self) -> Starts:
+        return Starts(np.zeros(len(self.weights), int), self.lengths, self.weights)
+
+    def moves_made(self) -> Array:
+        """A sample of the moves that the episodes made, from which the features take their scale."""
+        return np.arange(0, self.world.moves, 1 + self.world.moves // 2000)
+
+    def choice(self, rule: str) -> Choice:
+        """A rule, with the parameters that these demonstrations call for."""
+        return Choice(rule)
+
+    def likelihood(self, choice: Choice) -> Likelihood:
+        raise InputError(f"There is no likelihood {self.world.where}.")
+
+    def uniform_log_likelihood(self) -> float | None:
+        """The log-likelihood of choosing among the available moves at random."""
+        return None
+
+    def shortsighted(self) -> Sequence[Self]:
+        """The same episodes under lower discounts, lowest first, where the likelihood has fewer peaks."""
+        return ()
+
+    def doubts(self, seed: int) -> Doubts | None:
+        """None unless the dynamics were estimated."""
+        return None
+
+    def cloning(self, counts: Array, onward: float) -> tuple[Self, Array] | None:
+        """Demonstrations and a reward whose likelihood is that of repeating moves as often as `counts` has them.
+
+        `onward` is the share of the counted places from which an episode went on.
+        """
+        return None
+
+    def contest(self, divergence: str | None) -> Contest:
+        raise InputError(f"The margin methods do not run {self.world.where}.")
+
+
+class Measure(NamedTuple):
+    """A figure for each episode, NaN where there is none, and its weight in their mean."""
+
+    values: Array
+    weights: Array
+
+    @property
+    def mean(self) -> float:
+        known = ~np.isnan(self.values) & (self.weights > 0)
+        return float(np.average(self.values[known], weights=self.weights[known])) if known.any() else np.nan
+
+
+class Cells(NamedTuple):
+    """Choices on offer: how often each was, how often it was taken, and how often the model expects that."""
+
+    move: Array
+    offered: Array
+    observed: Array
+    predicted: Array
+    counted: str  # what the counts are of
+    rated: str  # and what they are, over `offered`
+
+
+class Outlook(NamedTuple):
+    value: float  # of an episode
+    amounts: Array  # visits or flows
+    probabilities: Array | None = None
+
+
+class Forecaster(NamedTuple):
+    """What would happen under a reward and a rule's parameters, with an amount for each row of `keys`."""
+
+    keys: pl.DataFrame
+    predict: Callable[[Array, Parameters], Outlook]
+
+
+class Learned(NamedTuple):
+    """What a world needs to know of a fit, to behave by it."""
+
+    reward: Any  # by move or, where moves cannot be listed, a function of the world's own kind
+    rule: str
+    parameters: Parameters
+    starts: Starts
+    features: Features
+    linear: bool
+    by_place: bool  # whether the reward is mainly an effect for each place
+    tally: Tally | None = None
+    policy: Any = None  # one that the estimator learned beside the reward, of the world's own kind
+
+
+class Opened(NamedTuple):
+    """The world of a fit, and its demonstrations, which are read but not yet coded.
+
+    Their codes depend on which moves the reward tells apart, so `demos_in` takes the world in its final form.
+    """
+
+    world: "BaseWorld"
+    demos_in: Callable[["BaseWorld"], Demonstrations]
+
+
+class Behaviour:
+    """What an agent does under a fitted reward."""
+
+    def __init__(self, world: "BaseWorld", learned: Learned) -> None:
+        self.world = world
+        self.learned = learned
+
+    @property
+    def reward(self) -> Any:
+        """As users get it."""
+        return self.learned.reward
+
+    def _refusal(self, what: str) -> InputError:
+        return InputError(f"{what}, and this model was fitted {self.world.where}.")
+
+    def simulate(self, episodes: int, seed: int | None) -> pl.DataFrame:
+        raise self._refusal("Simulating needs a world that can be run")
+
+    def measures(self, demos: Demonstrations) -> Mapping[str, Measure]:
+        """How well it matches some episodes, apart from their likelihood."""
+        return {}
+
+    def overall(self, demos: Demonstrations) -> Mapping[str, float]:
+        """Measures that only all of the episodes together have."""
+        return {}
+
+    def cells(self) -> Cells:
+        raise self._refusal("Counts are predicted in a tabular world or on a network")
+
+    def forecaster(self, options: Options, reader: Reader) -> Forecaster:
+        raise self._refusal("A what-if needs a tabular world or a network")
+
+    def facts(self) -> list[tuple[str, str | float]]:
+        """For the printed summary."""
+        return []
+
+    def details(self, gaps: int) -> dict[str, object]:
+        """For `to_dict`."""
+        return {}
+
+    def highlight(self) -> tuple[str, pl.DataFrame] | None:
+        """A table that says more than the weights do, with its caption."""
+        return None
+
+    def draw(self, ax: "Axes") -> None:
+        self.world.draw(ax, self.learned.reward)
+
+    # What only one kind of world does. Its own class gives the types.
+
+    def plan(self, reward: RewardLike | None = None) -> Any:
+        raise self._refusal("A plan is for a tabular world")
+
+    def policy(self) -> pl.DataFrame:
+        raise self._refusal("A table of the policy is for a tabular world")
+
+    def places(self) -> pl.DataFrame:
+        raise self._refusal("A ranking of places is for a tabular world")
+
+    def routes(self, by: str | None = None) -> Any:
+        raise self._refusal("Routes and flows are for networks")
+
+    def link_rewards(self) -> pl.DataFrame:
+        raise self._refusal("Link rewards are for networks")
+
+    def actor(self) -> Any:
+        raise self._refusal("Acting, wrapping and training an agent are for a simulator's model")
+
+
+class BaseWorld(ABC):
+    """Moves that have features, and the way that episodes are made of them."""
+
+    name: ClassVar[str] = "custom world"
+    where: ClassVar[str] = "in a world of your own"
+    units: ClassVar[tuple[str, str]] = ("move", "place")  # what `per` calls a move, and the place that it belongs to
+    constant: ClassVar[str] = "constant"  # the built-in feature that is 1 for every move
+
+    notes: tuple[str, ...] = ()
+
+    @property
+    @abstractmethod
+    def pairs(self) -> pl.DataFrame:
+        """The labels of each move."""
+
+    @property
+    @abstractmethod
+    def sources(self) -> Sequence[Source]:
+        """The tables of feature columns."""
+
+    @abstractmethod
+    def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Demonstrations:
+        """Episodes that are `held_out` may go where an estimated world has never been."""
+
+    def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
+        """Begin a fit in this world, taking the options that bear on it."""
+        return Opened(self, lambda final: final.read(source, reader))
+
+    @property
+    def moves(self) -> int:
+        return len(self.pairs)
+
+    @property
+    def outline(self) -> str:
+        return f"{self.moves:,} moves"
+
+    @property
+    def endless(self) -> bool:
+        """Whether nothing ends an episode, so that a constant reward changes no choice."""
+        return False
+
+    @property
+    def has_estimated_dynamics(self) -> bool:
+        return False
+
+    @property
+    def seen_moves(self) -> pl.DataFrame | None:
+        """Its moves, if they are only those that some episodes were seen to make."""
+        return None
+
+    @property
+    def place_of(self) -> Array:
+        """By move: its place among `place_labels`."""
+        return np.arange(self.moves)
+
+    @property
+    def place_labels(self) -> pl.Series:
+        return pl.Series(np.arange(self.moves))
+
+    def neutral_effects(self) -> Array:
+        """The effect of each place about which the data say nothing."""
+        return np.zeros(len(self.place_labels))
+
+    def built_in(self) -> BuiltIn:
+        return {}
+
+    def describe(self, move: int) -> str:
+        return ", ".join(f"{name} {str(label)!r}" for name, label in self.pairs.row(move, named=True).items())
+
+    def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
+        """The columns of a fit: those asked for, or the default ones."""
+        if use is not None:
+            return tuple(use)
+        return tuple(name for source in self.sources for name in source.table.frame.columns)
+
+    def grounding(self) -> tuple[str, ...]:
+        """The columns that keep the values finite under a reward with no features."""
+        return ()
+
+    def for_reward(self, columns: Sequence[str], per: str | None, options: Options) -> Self:
+        """The world with just the moves that a reward can tell apart. `per` is the unit of its effects, if any."""
+        return self
+
+    def as_reward(self, reward: RewardLike) -> Array:
+        """One reward a move, from weights by name or from an array."""
+        if isinstance(reward, Mapping):
+            return reward_vector(self, reward)
+        try:
+            values = self._by_move(np.array(reward, float))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The reward cannot be used: {error}. Give weights by name, or {self._shapes}.") from None
+        if not np.isfinite(values).all():
+            raise InputError(f"The reward for {self.describe(int(np.isfinite(values).argmin()))} is not finite.")
+        return values
+
+    @property
+    def _shapes(self) -> str:
+        return f"an array of {self.moves} moves"
+
+    def _by_move(self, values: Array) -> Array:
+        if values.shape != (self.moves,):
+            raise ValueError(f"it has shape {values.shape}")
+        return values
+
+    def behaviour(self, learned: Learned) -> Behaviour:
+        return Behaviour(self, learned)
+
+    def under(self, parameters: Parameters) -> Self:
+        """The world with those of a rule's parameters that belong to it, such as the discount."""
+        return self
+
+    def changed(self, options: Options, reader: Reader) -> "BaseWorld":
+        """The world after the changes of a what-if."""
+        raise InputError(f"There is no what-if {self.where}.")
+
+    def adopt(self, new: "BaseWorld", selection: Selection) -> "BaseWorld":
+        """Another world, made ready for a reward that was fitted in this one."""
+        if new.name != self.name:
+            raise InputError(f"A reward fitted {self.where} carries over only to a world of the same kind.")
+        return new
+
+    def carry(self, starts: Starts, new: "BaseWorld") -> Starts:
+        """Starts as an adopted world codes them. A place that it lacks gets −1, which using them reports."""
+        return starts
+
+    def differences(self, new: "BaseWorld") -> list[str]:
+        """Changes that a what-if should point out, because they are easily made by accident."""
+        return []
+
+    def same_moves(self, new: "BaseWorld") -> Array:
+        """For each move of the new world, this one's with the same labels, or −1."""
+        return same_rows(self.pairs, new.pairs)
+
+    def within(self, larger: "BaseWorld", rules: tuple[Choice, Choice]) -> bool:
+        """Whether behaviour here, by the first rule, is a special case of behaviour there by the second."""
+        return larger is self and rules[0] == rules[1]
+
+    def shaping(self) -> sp.csr_array:
+        """Moves × potentials: the changes of reward that change no choice."""
+        raise InputError(f"There is no distance between rewards {self.where}.")
+
+    @property
+    def has_map(self) -> bool:
+        return False
+
+    def draw(self, ax: "Axes", reward: Array) -> None:
+        raise InputError(NO_MAP)
+
+    def draw_table(self, ax: "Axes", table: Table, column: str | None) -> None:
+        raise InputError(NO_MAP)
+
+    def geojson(self, table: Table) -> dict[str, object]:
+        raise InputError(NO_MAP)
+
+    def attached(self, options: Options) -> Self:
+        """The world with the code that a model file cannot hold."""
+        return self
+
+
+def refuse_unseen_history(columns: Sequence[str], has_effects: bool) -> None:
+    if not has_effects and "revisit" not in map(key, columns):
+        raise InputError(
+            "`history` has no effect unless the reward can see it. Add `reward='tabular'`, or the feature 'revisit' "
+            "to `use`."
+        )
+
+
+def same_rows(old: pl.DataFrame, new: pl.DataFrame) -> Array:
+    """For each row of `new`, the row of `old` with the same labels, or −1."""
+    if old.equals(new):
+        return np.arange(len(new))
+    if old.columns != new.columns:
+        raise InputError("The two worlds differ in which of their moves they tell apart.")
+    before, after = (frame.select(pl.all().cast(pl.String)) for frame in (old, new))
+    joined = after.join(before.with_row_index(" "), after.columns, "left", nulls_equal=True, maintain_order="left")
+    return joined[" "].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def in_turn(
+    simulate: Callable[[int, int, int], pl.DataFrame], shares: Array, episodes: int, seed: int | None
+) -> pl.DataFrame:
+    """Episodes from several policies, each drawn by its share: `simulate(which, how many, seed)`."""
+    rng = np.random.default_rng(seed)
+    counts = rng.multinomial(episodes, shares / shares.sum())
+    tables = []
+    for which, numbers in enumerate(np.split(rng.permutation(episodes), np.cumsum(counts)[:-1])):
+        if len(numbers):
+            table = simulate(which, len(numbers), int(rng.integers(2**62)))
+            tables.append(table.with_columns(pl.Series(table.columns[0], numbers[table[:, 0].to_numpy()])))
+    return pl.concat(tables).sort(tables[0].columns[0], maintain_order=True)

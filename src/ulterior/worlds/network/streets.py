@@ -1,0 +1,314 @@
+"""What a network is made of: links, the turns between them, their features, and the graphs that trips move on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from ...choice.ways import Routing
+from ...data.features import ZERO, BuiltIn, Source
+from ...data.labels import labels_at
+from ...data.tables import key
+from ...errors import InputError
+from ...kernels.histories import Histories, histories
+from ...kernels.jit import Array, pointers, ranges
+from ...machine import require_memory
+from ..base import BaseWorld
+
+_TURN_FEATURES = ("u_turn", "left_turn", "right_turn", "revisit")
+
+
+class Junctions(NamedTuple):
+    """The nodes, and where the links meet them."""
+
+    labels: pl.Series
+    ends: Array  # 2 × links: the nodes at each link's tail and head
+
+
+class _Arcs(NamedTuple):
+    """Some arcs of a `Routing`. An arc that only starts or ends a trip has no move and no link."""
+
+    tail: Array
+    head: Array
+    move: Array | int = -1
+    link: Array | int = -1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Streets(BaseWorld):
+    """Its *moves* are the turns, then each link entered as the first of a trip that starts at a node.
+
+    If it is not `turning`, it needs no turns to tell rewards apart, and its moves are its links.
+    """
+
+    links: pl.Series
+    link_features: Source
+    nodes: pl.Series | None = None
+    ends: Array | None = None  # 2 × links: the nodes at each link's tail and head
+    listed_turns: Array | None = None  # 2 × turns, sorted; None allows every turn through a node
+    turn_features: Source | None = None
+    zones: Array | None = None  # by node: whether a trip may only start or end there
+    opposite: Array | None = None  # by link: its other direction, if the two share one name; else −1
+    coordinates: Array | None = None  # nodes × 2
+    geographic: bool = False  # whether those are longitude and latitude
+    closed: Array | None = None  # links
+    turning: bool = True
+    history: int = 0
+    notes: tuple[str, ...] = ()
+
+    name = "network"
+    where = "on a network"
+    units = ("turn", "link")
+    constant = "link_constant"
+
+    def __post_init__(self) -> None:
+        # Kernels do not check their indices, so a damaged file must stop here.
+        for codes, labels in ((self.ends, self.nodes), (self.listed_turns, self.links)):
+            if codes is not None and codes.size and (labels is None or codes.min() < 0 or codes.max() >= len(labels)):
+                raise ValueError("a link or a turn leads nowhere")
+        if self.ends is not None and self.ends.shape != (2, len(self.links)):
+            raise ValueError("the links do not match their ends")
+
+    @property
+    def outline(self) -> str:
+        parts = [f"{len(self.links):,} links"]
+        if self.nodes is not None:
+            parts.append(f"{len(self.nodes):,} nodes")
+        if self.coordinates is not None:
+            parts.append("longitude and latitude" if self.geographic else "projected coordinates")
+        if self.history:
+            parts.append(f"history {self.history}")
+        return ", ".join(parts)
+
+    def junctions(self, need: str = "A trip between nodes") -> Junctions:
+        if self.ends is None or self.nodes is None:
+            raise InputError(f"{need} needs the columns from_node and to_node in the links table.")
+        return Junctions(self.nodes, self.ends)
+
+    def labels(self, unit: str) -> pl.Series:
+        return self.links if unit == "link" else self.junctions().labels
+
+    @cached_property
+    def turns(self) -> Array:
+        """2 × turns: from and to, sorted."""
+        return turns_through(self.junctions().ends, self.zones) if self.listed_turns is None else self.listed_turns
+
+    @cached_property
+    def _histories(self) -> Histories:
+        return histories(pointers(self.turns[0], len(self.links)), self.turns[1], self.history)
+
+    @cached_property
+    def turn_of(self) -> Array:
+        """By move: its turn, or ZERO for a trip's first link."""
+        entries = np.full(0 if self.ends is None else len(self.links), ZERO)
+        return np.concatenate([self._histories.arc, entries]) if self.turning else entries
+
+    @cached_property
+    def link_of(self) -> Array:
+        """By move: the link that it enters."""
+        entries = np.arange(0 if self.ends is None else len(self.links))
+        return np.concatenate([self.turns[1, self._histories.arc], entries]) if self.turning else entries
+
+    @property
+    def place_of(self) -> Array:
+        return self.link_of
+
+    @property
+    def place_labels(self) -> pl.Series:
+        return self.links
+
+    @property
+    def moves(self) -> int:
+        return len(self.link_of)
+
+    def _links_before(self) -> Array:
+        """By turning move: the links that it remembers and the one that it leaves, oldest first."""
+        return np.repeat(self._histories.paths, np.diff(self._histories.start), axis=0)
+
+    @property
+    def pairs(self) -> pl.DataFrame:
+        """The link that each move enters and the one that it leaves, if any. Arrays by move follow its rows.
+
+        Example:
+            >>> network.pairs.columns
+            ['from_link', 'to_link']
+        """
+        entered = self.links.gather(self.link_of)
+        if not self.turning:
+            return pl.DataFrame({"link": entered})
+        before = self._links_before()
+        before = np.pad(before, ((0, self.moves - len(before)), (0, 0)), constant_values=-1)
+        names = [f"link_{back}_before" for back in range(self.history, 0, -1)] + ["from_link"]
+        columns = [labels_at(self.links, codes).alias(name) for name, codes in zip(names, before.T, strict=True)]
+        return pl.DataFrame([*columns, entered.alias("to_link")])
+
+    @cached_property
+    def sources(self) -> Sequence[Source]:
+        by_link = self.link_features.through(self.link_of)
+        if self.turn_features is None or self.turn_features.rows is None:
+            return (by_link,)
+        rows = np.append(self.turn_features.rows, [ZERO, ZERO])[self.turn_of]
+        return by_link, Source(self.turn_features.table, rows)
+
+    def _angles(self) -> Array:
+        """Each turn's angle in degrees, positive to the left."""
+        if self.coordinates is None:
+            raise InputError("left_turn and right_turn need the nodes' coordinates. Give them with `nodes`.")
+        nodes, ends = self.junctions("A turn's angle")
+        points = self.coordinates[ends]
+        unknown = np.isnan(points).any(axis=2)
+        if unknown.any():
+            node = str(nodes[int(ends[unknown][0])])
+            raise InputError(f"Node {node!r} has no coordinates, which left_turn and right_turn need.")
+        start, stop = points
+        east, north = (stop - start).T
+        if self.geographic:
+            latitude = (start + stop)[:, 1] / 2
+            east = ((east + 180) % 360 - 180) * np.cos(np.radians(latitude))
+        heading = east + 1j * north
+        return np.angle(heading[self.turns[1]] * heading[self.turns[0]].conj() + 0.0, deg=True)
+
+    def built_in(self) -> BuiltIn:
+        def u_turn() -> Source:
+            tail, head = self.junctions("u_turn").ends
+            return Source.built_in("u_turn", tail[self.turns[0]] == head[self.turns[1]], self.turn_of)
+
+        def turn(name: str, sign: int) -> Source:
+            angles = sign * self._angles()
+            return Source.built_in(name, (angles >= 40) & (angles <= 177), self.turn_of)
+
+        def revisit() -> Source:
+            again = (self._links_before() == self.turns[1, self._histories.arc, None]).any(axis=1)
+            return Source.built_in("revisit", again, np.where(self.turn_of < 0, ZERO, np.arange(self.moves)))
+
+        features = {
+            "link_constant": lambda: Source.built_in("link_constant", np.ones(1), np.zeros(self.moves, np.int32)),
+            "u_turn": u_turn,
+            "left_turn": lambda: turn("left_turn", 1),
+            "right_turn": lambda: turn("right_turn", -1),
+        }
+        return {**features, "revisit": revisit} if self.history else features
+
+    def describe(self, move: int) -> str:
+        entered = f"link {str(self.links[int(self.link_of[move])])!r}"
+        if self.turn_features is None or self.turn_of[move] < 0:
+            return entered
+        return f"the turn from link {str(self.links[int(self.turns[0, self.turn_of[move]])])!r} to {entered}"
+
+    @property
+    def _shapes(self) -> str:
+        return f"an array of {len(self.links)} links or {self.moves} moves"
+
+    def _by_move(self, values: Array) -> Array:
+        by_link = values.shape == (len(self.links),) and len(values) != self.moves
+        return values[self.link_of] if by_link else super()._by_move(values)
+
+    def simplest_for(self, columns: Sequence[str]) -> Self:
+        """Without its turns, if these features do not need them. A graph with hubs has millions."""
+        by_turn = any(key(name) in _TURN_FEATURES and name not in self.link_features.table for name in columns)
+        return self.with_turning(by_turn or self.listed_turns is not None or self.history > 0)
+
+    def with_turning(self, turning: bool) -> Self:
+        return self if turning == self.turning else self._other_turning
+
+    @cached_property
+    def _other_turning(self) -> Self:
+        return replace(self, turning=not self.turning)
+
+    def both_ways(self, links: Array) -> tuple[Array, Array]:
+        """The links and the other directions of the undirected ones, and which of `links` each came from."""
+        others = np.full(len(links), -1) if self.opposite is None else self.opposite[links]
+        extra = np.flatnonzero((others >= 0) & ~np.isin(others, links))
+        return np.append(links, others[extra]), np.append(np.arange(len(links)), extra)
+
+    @cached_property
+    def lengths(self) -> Array | None:
+        """The `length` column, if every link has a usable one."""
+        table, rows = self.link_features
+        try:
+            lengths = table.amounts("length")
+        except InputError:
+            return None
+        return lengths if rows is None else lengths[rows]
+
+    @cached_property
+    def _by_ends(self) -> tuple[Array, Array, Array]:
+        tail, head = self.junctions().ends
+        return np.unique(tail << 32 | head, return_index=True, return_inverse=True)
+
+    @property
+    def first_parallel(self) -> Array:
+        """By link: the first link between the same two nodes."""
+        _, first, group_of = self._by_ends
+        return first[group_of]
+
+    def link_between(self, tails: Array, heads: Array) -> Array:
+        """The first link from each tail to each head, or −1."""
+        known, first, _ = self._by_ends
+        wanted = tails.astype(np.int64) << 32 | heads
+        found = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
+        return np.where(known[found] == wanted, first[found], -1)
+
+    def routing(self, unit: str) -> Routing:
+        return self._by_links if unit == "link" else self._by_nodes
+
+    def _routing(self, parts: list[_Arcs], symbol: Array, source: Array, sink: Array) -> Routing:
+        arcs = np.concatenate([np.broadcast_arrays(*part) for part in parts], axis=1).astype(np.int64)
+        if self.closed is not None:
+            arcs = arcs[:, ~np.isin(arcs[3], self.closed)]
+        if not arcs.size:
+            raise InputError("The network has no turns: no link starts where another ends.")
+        tail, head, move, link = np.take(arcs, np.argsort(arcs[0], kind="stable"), axis=1)
+        return Routing(tail, head, len(symbol), self.moves, move, link, symbol.astype(np.int64), source, sink)
+
+    def _turn_arcs(self) -> tuple[_Arcs, Array]:
+        """The arcs between links, or between histories of links, and each vertex's link."""
+        paths, start, turn, head = self._histories
+        entered = self.turns[1, turn]
+        tail = np.repeat(np.arange(len(paths)), np.diff(start))
+        return _Arcs(tail, head, np.arange(len(turn)) if self.turning else entered, entered), paths[:, -1]
+
+    @cached_property
+    def _by_links(self) -> Routing:
+        arcs, link_at = self._turn_arcs()
+        links = np.arange(len(self.links))
+        if not self.history:
+            return self._routing([arcs], link_at, links, links)
+        sink = len(link_at) + links
+        exits = _Arcs(np.arange(len(link_at)), sink[link_at])
+        return self._routing([arcs, exits], np.append(link_at, np.full(len(links), -1)), links, sink)
+
+    @cached_property
+    def _by_nodes(self) -> Routing:
+        labels, (tail, head) = self.junctions()
+        links, nodes = np.arange(len(self.links)), np.arange(len(labels))
+        if not self.turning:
+            # A zone's outgoing links leave from a copy of it, which nothing enters.
+            zones = nodes[:0] if self.zones is None else np.flatnonzero(self.zones)
+            source = nodes.copy()
+            source[zones] = len(nodes) + np.arange(len(zones))
+            arcs = [_Arcs(source[tail], head, links, links), _Arcs(source[zones], zones)]
+            return self._routing(arcs, np.append(nodes, np.full(len(zones), -1)), source, nodes)
+        turns, link_at = self._turn_arcs()
+        source = len(link_at) + nodes
+        sink = source + len(nodes)
+        entries = _Arcs(source[tail], links, self.moves - len(links) + links, links)
+        exits = _Arcs(np.arange(len(link_at)), sink[head[link_at]])
+        symbol = np.append(head[link_at], np.full(2 * len(nodes), -1))
+        return self._routing([turns, entries, exits, _Arcs(source, sink)], symbol, source, sink)
+
+
+def turns_through(ends: Array, closed: Array | None) -> Array:
+    """Every turn from a link to one that leaves its head, except at `closed` nodes."""
+    tail, head = ends
+    start = pointers(tail, ends.max() + 1)
+    counts = np.diff(start)[head]
+    if closed is not None:
+        counts[closed[head]] = 0
+    job = f"The {counts.sum():,} turns of this network"
+    require_memory(300.0 * counts.sum(), job, "Give trips as nodes and use no turn feature, so that none is needed.")
+    onward = np.argsort(tail, kind="stable")[ranges(start[head], counts)]
+    return np.stack([np.repeat(np.arange(len(tail)), counts), onward])

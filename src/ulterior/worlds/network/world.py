@@ -1,0 +1,244 @@
+"""The network, as users and the layers above see it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self, cast
+
+import numpy as np
+import polars as pl
+import scipy.sparse as sp
+
+from ...choice.base import Choice
+from ...data.episodes import DemosLike, read_demos
+from ...data.features import Selection, Source
+from ...data.formats import TableLike
+from ...data.labels import find
+from ...data.reader import Names, Reader
+from ...data.tables import Table
+from ...errors import InputError, listing
+from ...kernels.jit import Array
+from ...options import Options
+from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, Starts, refuse_unseen_history
+from . import drawing
+from .behaviour import NetworkBehaviour
+from .names import Place, locate_places, standard
+from .sources import LinksLike, link_codes, read_network
+from .streets import Streets
+from .trips import Trips
+
+if TYPE_CHECKING:
+    import networkx
+    from matplotlib.axes import Axes
+
+
+class Network(Streets):
+    """Directed links and the turns allowed between them. Build one with `from_tables` or `from_graph`.
+
+    Attributes:
+        links: The labels of the links.
+        nodes: The labels of the nodes, or None if only links and turns were given.
+
+    Example:
+        >>> network
+        Network(143 links, 49 nodes, projected coordinates)
+    """
+
+    def __repr__(self) -> str:
+        return f"Network({self.outline})"
+
+    @classmethod
+    def from_tables(
+        cls,
+        links: LinksLike,
+        turns: "TableLike | None" = None,
+        nodes: "TableLike | None" = None,
+        *,
+        coordinates: str | None = None,
+        columns: Names | None = None,
+        encoding: str | None = None,
+    ) -> Self:
+        """Build a network from tables.
+
+        Args:
+            links: Link, from_node, to_node and features; or a TNTP file, a GMNS folder or a GraphML file.
+            turns: From_link, to_link and features. Without it, every turn through a shared node is allowed.
+            nodes: Node, x and y.
+            coordinates: "lonlat" or "projected"; by default the numbers decide.
+            columns: Your names for our columns, as {ours: yours}.
+            encoding: That of text files which are not UTF-8.
+
+        Returns:
+            The network.
+
+        Example:
+            >>> ulterior.Network.from_tables({"link": ["a", "b"], "from_node": [1, 2], "to_node": [2, 3]})
+            Network(2 links, 3 nodes)
+        """
+        return read_network(cls, links, turns, nodes, coordinates, Reader(columns, encoding=encoding))
+
+    @classmethod
+    def from_graph(cls, graph: "networkx.Graph", *, coordinates: str | None = None) -> Self:
+        """Build a network from a NetworkX or OSMnx graph.
+
+        Args:
+            graph: Its edges' attributes become features, and its nodes' x and y coordinates.
+            coordinates: "lonlat" or "projected"; by default the graph's CRS or the numbers decide.
+
+        Returns:
+            The network, in which edge (u, v, key) is the link `u-v-key`.
+
+        Example:
+            >>> import networkx
+            >>> ulterior.Network.from_graph(networkx.MultiDiGraph([(1, 2)])).links.to_list()
+            ['1-2-0']
+        """
+        return cls.from_tables(graph, coordinates=coordinates)
+
+    def with_features(self, links: TableLike) -> Self:
+        """The same network with new feature values for some links.
+
+        Args:
+            links: Link (or u, v and key) and the columns that change. An undirected link changes both ways.
+
+        Returns:
+            A new network.
+
+        Example:
+            >>> tolled = network.with_features({"link": [7], "minutes": [30.0]})
+            >>> ulterior.what_if(driving, tolled).table["change"][7] < -10
+            True
+        """
+        table = standard(Reader()(links, "changed links"))
+        listed = link_codes(self, table, "link")
+        table.distinct(listed, "link")
+        codes, rows = self.both_ways(listed)
+        order = np.argsort(codes)
+        old = self.link_features.table
+        frame = self.link_features.by_move()
+        for column in table.without("link").frame:
+            if column.name not in old:
+                known = listing(frame.columns)
+                raise InputError(f"{table.name} has a column {column.name!r}, and the network has only {known}.")
+            values = frame[old[column.name].name]
+            if values.dtype.is_numeric() or values.dtype == pl.Boolean:
+                values, column = values.cast(pl.Float64), pl.Series(table.numbers(column.name))
+            else:
+                values, column = values.cast(pl.String), column.cast(pl.String)
+            frame = frame.with_columns(values.clone().scatter(codes[order], column.gather(rows[order])))
+        return replace(self, link_features=Source(Table(f"{old.name} with {table.name}", frame)))
+
+    def closing(self, links: Place | Iterable[Place]) -> Self:
+        """The same network with no way into some links.
+
+        Args:
+            links: A link, or a list of them. An undirected link closes both ways.
+
+        Returns:
+            A new network.
+
+        Example:
+            >>> ulterior.Routes(network.closing([7]), tastes).flows({"origin": [0], "destination": [30]})["flow"][7]
+            0.0
+        """
+        closed, _ = self.both_ways(locate_places(links, self.links, "link"))
+        return replace(self, closed=np.unique(closed) if self.closed is None else np.union1d(closed, self.closed))
+
+    def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Trips:
+        return Trips.read(read_demos(source, reader, "trip", ("link",)), self)
+
+    def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
+        # Draws and folds need all of the trips at hand, and are themselves spread over a cluster.
+        if "client" not in options or "bootstrap" in options or "folds" in options:
+            return super().open(source, options, reader)
+        client = options.take("client")
+
+        def sharded(network: BaseWorld) -> Demonstrations:
+            from .shards import ShardedTrips
+
+            return ShardedTrips.read(client, source, cast(Network, network), reader)
+
+        return Opened(self, sharded)
+
+    @classmethod
+    def open_tables(cls, source: DemosLike, options: Options, reader: Reader) -> Opened:
+        """The network of a fit's tables."""
+        if "links" not in options:
+            raise InputError("A network needs its links: give `links`.")
+        links, turns, nodes, coordinates = map(options.take, ("links", "turns", "nodes", "coordinates"))
+        return read_network(cls, links, turns, nodes, coordinates, reader).open(source, options, reader)
+
+    def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
+        if use or with_effects:
+            return tuple(use or ())
+        tables = [source.table for source in (self.link_features, self.turn_features) if source is not None]
+        offered = [*(name for table in tables for name in table.frame.columns), *self.built_in()]
+        raise InputError(f"Say which features to use, with `use`. This network has: {', '.join(offered)}.")
+
+    def grounding(self) -> tuple[str, ...]:
+        return (self.constant,)
+
+    def for_reward(self, columns: Sequence[str], per: str | None, options: Options) -> Self:
+        network, length = self, options.whole("history", least=1)
+        if length:
+            refuse_unseen_history(columns, per == "turn")
+            network = replace(self, history=length)
+        return network.with_turning(True) if per == "turn" else network.simplest_for(columns)
+
+    def behaviour(self, learned: Learned) -> Behaviour:
+        return NetworkBehaviour(self, learned)
+
+    def changed(self, options: Options, reader: Reader) -> BaseWorld:
+        network: Network = self
+        if "links" in options:
+            links, turns, nodes = map(options.take, ("links", "turns", "nodes"))
+            if (turns is None and self.listed_turns is not None) or (nodes is None and self.coordinates is not None):
+                raise InputError(
+                    "`links` is a whole new network, so it needs the model's `turns` and `nodes` again. "
+                    "To change some links, use `change`."
+                )
+            network = read_network(Network, links, turns, nodes, None, reader)
+        if "change" in options:
+            network = network.with_features(reader(options.take("change"), "changed links"))
+        if "close" in options:
+            network = network.closing(options.take("close"))
+        if network is self:
+            options.refuse_rest("on a network, or without `links`")
+            raise InputError("Say what changes: `close`, `change` or `links`.")
+        return network
+
+    def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
+        """It gets this network's history, and tells turns apart if this one does."""
+        new = cast(Network, super().adopt(new, selection))
+        if new.history != self.history:
+            new = replace(new, history=self.history)
+        return new.with_turning(True) if self.turning else new.simplest_for(selection.columns)
+
+    def carry(self, starts: Starts, new: BaseWorld) -> Starts:
+        codes = np.append(find(self.labels(starts.unit), cast(Network, new).labels(starts.unit)), -1)
+        return starts._replace(first=codes[starts.first], last=codes[starts.last])
+
+    def within(self, larger: BaseWorld, rules: tuple[Choice, Choice]) -> bool:
+        return isinstance(larger, Network) and self.history <= larger.history and self.links.equals(larger.links)
+
+    def shaping(self) -> sp.csr_array:
+        routing = self.routing("link" if self.nodes is None else "node")
+        arcs = np.flatnonzero(routing.move >= 0)
+        enter, leave = (
+            sp.csr_array((np.ones(len(arcs)), (routing.move[arcs], ends[arcs])), (self.moves, routing.size))
+            for ends in (routing.head, routing.tail)
+        )
+        return enter - leave
+
+    @property
+    def has_map(self) -> bool:
+        return self.coordinates is not None
+
+    def draw(self, ax: "Axes", reward: Array) -> None:
+        by_link = pl.DataFrame({"link": self.links, "reward": reward[-len(self.links) :]})
+        self.draw_table(ax, Table("The rewards", by_link), None)
+
+    def draw_table(self, ax: "Axes", table: Table, column: str | None) -> None:
+        drawing.draw_table(self, ax, table, column)
+
+    def geojson(self, table: Table) -> dict[str, object]:
+        return drawing.geojson(self, table)

@@ -1,0 +1,102 @@
+"""A learned reward as a function, and as a wrapper that any RL library can train on."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...errors import InputError, listing
+from ...kernels.jit import Array
+from ...kernels.perceptron import Layers, perceptron
+from .spaces import Raw, Scaling, Spaces, flattened
+
+FeatureFunction: TypeAlias = Callable[..., Mapping[str, float] | ArrayLike]
+
+
+class Inputs(NamedTuple):
+    """What a reward sees of a step: the observation, perhaps the action, or the user's features of those."""
+
+    spaces: Spaces
+    with_actions: bool
+    features: FeatureFunction | None = None
+    names: tuple[str, ...] | None = None  # of the features, once they are known
+
+    def named(self, observation: Array, action: Array | None) -> dict[str, float]:
+        assert self.features is not None
+        given = [self.spaces.decode(action[None])[0]] if self.with_actions and action is not None else []
+        try:
+            values = self.features(observation, *given)
+        except Exception as error:
+            also = ", and the action" if given else ""
+            error.add_note(
+                f"The feature function is given gymnasium.spaces.flatten's {len(observation)} numbers{also}."
+            )
+            raise
+        if not isinstance(values, Mapping):
+            values = dict(values) if hasattr(values, "keys") else {f"f{i}": x for i, x in enumerate(np.ravel(values))}  # type: ignore[arg-type]
+        if self.names is not None and values.keys() != set(self.names):
+            raise InputError(
+                f"The feature function gives {listing(values)}, and the reward needs {listing(self.names)}."
+            )
+        return {name: values[name] for name in self.names or values}
+
+    def __call__(self, observations: Array, actions: Array | None) -> Array:
+        if self.features is None:
+            return np.hstack([observations, actions]) if self.with_actions and actions is not None else observations
+        rows = [
+            list(self.named(seen, None if actions is None else actions[i]).values())
+            for i, seen in enumerate(observations)
+        ]
+        values = np.array(rows, np.float32)
+        if not np.isfinite(values).all():
+            raise InputError("The feature function must give finite values for every step.")
+        return values
+
+    def of_steps(self, observations: Array, actions: Array | None, paid: Array | None) -> Array:
+        """As a `Learner` calls it. What the environment `paid` goes no further than this."""
+        return self(observations, actions)
+
+
+class LearnedReward(NamedTuple):
+    scaling: Scaling
+    layers: Layers
+    absorbing: float  # the reward of each step after an ending
+    discount: float
+
+    def __call__(self, inputs: Array) -> Array:
+        return perceptron(self.layers, self.scaling(inputs))[:, 0]
+
+    @property
+    def weights(self) -> Array:
+        """A linear reward's weights, in its inputs' own units; none for a neural one."""
+        matrix, _ = self.layers[0]
+        return (matrix[0] / self.scaling.scale).astype(float) if len(self.layers) == 1 else np.empty(0)
+
+    @property
+    def ending(self) -> float:
+        """What an ending adds to its step's reward: the absorbing state's, for ever after."""
+        return self.absorbing * self.discount / (1 - self.discount)
+
+
+class RewardWrapper(gym.Wrapper[Raw, Raw, Raw, Raw]):
+    """Pays the learned reward. The environment's own is in info["original_reward"]."""
+
+    def __init__(self, env: gym.Env[Raw, Raw], reward: LearnedReward, inputs: Inputs) -> None:
+        super().__init__(env)
+        self._reward = reward
+        self._inputs = inputs
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Raw, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._last = flattened(self.observation_space, [observation]).copy()
+        return observation, info
+
+    def step(self, action: Raw) -> tuple[Raw, float, bool, bool, dict[str, Any]]:
+        observation, original, ended, cut_off, info = self.env.step(action)
+        reward = float(self._reward(self._inputs(self._last, self._inputs.spaces.encode([action])))[0])
+        self._last = flattened(self.observation_space, [observation]).copy()
+        if ended:
+            reward += self._reward.ending
+        return observation, reward, ended, cut_off, {**info, "original_reward": original}

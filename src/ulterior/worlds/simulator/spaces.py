@@ -1,0 +1,153 @@
+"""Environments, and their observations and actions as plain vectors."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...errors import InputError
+from ...kernels.jit import Array
+
+Env: TypeAlias = gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
+EnvLike: TypeAlias = str | Env | Callable[[], Env]
+Space: TypeAlias = gym.Space[Any]
+Raw: TypeAlias = Any  # observations or actions, in whatever form their space gives them
+
+
+def make(env: EnvLike, arguments: Mapping[str, float] | None = None) -> Env:
+    """An environment from an id, a factory, or itself."""
+    if arguments and not isinstance(env, str):
+        raise InputError("Arguments are for an environment given by its id.")
+    if isinstance(env, str):
+        try:
+            given: dict[str, Any] = {name: int(v) if v % 1 == 0 else v for name, v in (arguments or {}).items()}
+            return gym.make(env, **given)
+        except (gym.error.Error, ImportError, TypeError) as error:
+            raise InputError(f"The environment {env!r} cannot be made: {error}") from None
+    if callable(env) and not isinstance(env, gym.Env | gym.vector.VectorEnv):
+        env = env()
+    if not isinstance(env, gym.Env | gym.vector.VectorEnv):
+        raise InputError(f"`env` must be a Gymnasium id, environment or factory, not a {type(env).__name__}.")
+    return env
+
+
+def plain_id(given: EnvLike, env: Env) -> str | None:
+    """The id that makes this very environment with no import, if there is one."""
+    if isinstance(given, str):
+        return None if ":" in given else given
+    spec = env.spec if isinstance(env, gym.Env) else None
+    known = gym.registry.get(spec.id) if spec else None
+    if spec is None or known is None or spec.additional_wrappers:
+        return None
+    same = (spec.kwargs, spec.max_episode_steps) == (known.kwargs, known.max_episode_steps)
+    # An attribute changed by hand cannot be seen, which is why loading also takes an environment.
+    return spec.id if same else None
+
+
+def single(env: Env, name: str) -> Space:
+    return getattr(env, f"single_{name}_space" if isinstance(env, gym.vector.VectorEnv) else f"{name}_space")
+
+
+def time_limit(env: Env) -> int | None:
+    spec = env.spec or getattr(getattr(env, "envs", [env])[0], "spec", None)
+    while spec is None and isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None if spec is None else spec.max_episode_steps
+
+
+class Spaces(NamedTuple):
+    """An action is coded as one-hot if `choices` > 0, and otherwise scaled from [low, high] to [−1, 1]."""
+
+    observations: int
+    choices: int
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, env: Env) -> "Spaces":
+        seen, done = single(env, "observation"), single(env, "action")
+        if not seen.is_np_flattenable:
+            raise InputError(f"The observations, {seen}, cannot be flattened to a vector.")
+        size = gym.spaces.flatdim(seen)
+        if size > 10_000:
+            raise InputError(
+                f"An observation has {size:,} numbers, and the limit is 10,000. Wrap the environment to give fewer."
+            )
+        if isinstance(done, gym.spaces.Discrete):
+            return cls(size, int(done.n), np.array(done.start), np.array(done.start + done.n - 1))
+        if not isinstance(done, gym.spaces.Box) or not done.is_bounded() or done.dtype.kind != "f":
+            raise InputError(f"The actions are {done}. They must be Discrete, or a Box of floats with finite bounds.")
+        return cls(size, 0, done.low, done.high)
+
+    @property
+    def actions(self) -> int:
+        return self.choices or self.low.size
+
+    def require(self, other: "Spaces") -> None:
+        if self[:2] != other[:2] or not (np.array_equal(self.low, other.low) and np.array_equal(self.high, other.high)):
+            raise InputError(
+                "This environment's observations or actions differ from those that the model was fitted on."
+            )
+
+    def outside(self, actions: ArrayLike | None) -> int:
+        """How many of a Box's actions are out of bounds by more than rounding."""
+        rows = np.reshape([] if actions is None else actions, (-1, self.low.size))
+        room = 1e-4 * (self.high - self.low)
+        return int(((rows < (self.low - room).ravel()) | (rows > (self.high + room).ravel())).any(axis=1).sum())
+
+    def encode(self, actions: ArrayLike) -> Array:
+        if self.choices:
+            return np.eye(self.choices, dtype=np.float32)[np.asarray(actions, int).ravel() - self.low]
+        low = self.low.ravel()
+        width = np.maximum((self.high - self.low).ravel(), 1e-12)
+        return np.clip(2 * (np.reshape(actions, (-1, low.size)) - low) / width - 1, -1, 1).astype(np.float32)
+
+    def decode(self, codes: Array) -> Array:
+        if self.choices:
+            return codes.argmax(axis=1) + self.low
+        share = (codes.reshape(-1, *self.low.shape) + 1) / 2
+        return np.clip(self.low + share * (self.high - self.low), self.low, self.high).astype(self.low.dtype)
+
+
+def is_single(space: Space, observation: Raw) -> bool:
+    """One observation, as opposed to a list of them or a vector environment's batch."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        part: Any = next(iter(space.keys())) if isinstance(space, gym.spaces.Dict) else 0
+        return isinstance(observation, Mapping | tuple) and is_single(space[part], observation[part])
+    return np.shape(observation) == space.shape
+
+
+def flattened(space: Space, observations: Raw) -> Array:
+    """A sequence of raw observations as rows. Rows that are already flat pass through."""
+    size = gym.spaces.flatdim(space)
+    is_array = isinstance(observations, np.ndarray)
+    if isinstance(space, gym.spaces.Box) or (is_array and observations.shape[1:] == (size,)):
+        return np.asarray(observations, np.float32).reshape(len(observations), size)
+    if isinstance(observations, Mapping | tuple) and isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        observations = list(gym.vector.utils.iterate(gym.vector.utils.batch_space(space), observations))
+    if is_array and observations.dtype.kind == "f" and (observations == observations.round()).all():
+        observations = observations.astype(int)
+    if isinstance(space, gym.spaces.Discrete):
+        observations = np.ravel(observations)
+        if not all(map(space.contains, observations)):
+            raise ValueError(f"some are not in {space}")
+    rows = [gym.spaces.flatten(space, observation) for observation in observations]
+    return np.array(rows, np.float32).reshape(len(rows), size)
+
+
+class Scaling(NamedTuple):
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, expert: Array, random: Array) -> "Scaling":
+        """By the demonstrations, but never much finer than random behaviour varies."""
+        scale = np.maximum(expert.std(axis=0), 0.3 * np.concatenate([expert, random]).std(axis=0))
+        return cls(expert.mean(axis=0), np.where(scale > 1e-8, scale, 1).astype(np.float32))
+
+    def __call__(self, values: Array) -> Array:
+        return (values - self.centre) / self.scale

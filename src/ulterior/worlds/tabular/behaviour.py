@@ -1,0 +1,127 @@
+"""What an agent does in a tabular world, under a fitted reward."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from ...choice.base import BEST, Apprentice
+from ...data.reader import Reader
+from ...errors import FitError, InputError
+from ...kernels.jit import Array
+from ...kernels.planners import Setup
+from ...options import Options
+from ..base import Behaviour, Cells, Demonstrations, Forecaster, Measure, Outlook, Parameters, RewardLike, Starts
+from . import planning
+from .demos import Demos
+from .planning import Plan
+from .process import Process
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class TabularBehaviour(Behaviour):
+    world: Process
+
+    @property
+    def _setup(self) -> Setup:
+        return self.world.setup(self.learned.rule, int(self.learned.starts.last.max()))
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self.world, self._setup, self.learned.reward)
+
+    def plan(self, reward: RewardLike | None = None) -> Plan:
+        return self._plan if reward is None else Plan(self.world, self._setup, reward)
+
+    def _mixed_policy(self, mixture: Apprentice) -> Array:
+        """The one stochastic policy with the mixture's visits; the plan's where the mixture never goes."""
+        planned, state_of = self._plan.policy, self.world.state_of
+        policy = np.atleast_2d(planned)
+        visits = np.zeros_like(policy)
+        np.add.at(visits, (mixture.step, mixture.move), mixture.shares[mixture.policy] * mixture.visits)
+        totals = np.array([np.bincount(state_of, layer)[state_of] for layer in visits])
+        return np.divide(visits, totals, out=policy, where=totals > 0).reshape(planned.shape)
+
+    def policy(self) -> pl.DataFrame:
+        table, mixture = self._plan.table(), self.learned.policy
+        return table if mixture is None else table.with_columns(probability=self._mixed_policy(mixture).ravel())
+
+    def simulate(self, episodes: int, seed: int | None) -> pl.DataFrame:
+        mixture = self.learned.policy
+        planner = self._plan.planner if mixture is None else planning.following(self.world, self._mixed_policy(mixture))
+        return planning.simulate(self.world, planner, self.learned.starts, episodes, seed)
+
+    def places(self) -> pl.DataFrame:
+        world, tally = self.world, self.learned.tally
+        states, first_pairs = np.unique(world.state_of, return_index=True)
+        preference = np.logaddexp.reduceat(self.learned.reward, first_pairs)
+        table = pl.DataFrame({"state": world.states.gather(states), "preference": preference})
+        if tally is not None:
+            table = table.with_columns(visits=np.add.reduceat(tally.by_move(world.moves), first_pairs))
+        return table.sort("preference", descending=True, maintain_order=True)
+
+    def highlight(self) -> tuple[str, pl.DataFrame] | None:
+        return ("Places, best first; trust those with many visits", self.places()) if self.learned.by_place else None
+
+    def measures(self, demos: Demonstrations) -> Mapping[str, Measure]:
+        if self.learned.rule != BEST:
+            return {}
+        assert isinstance(demos, Demos)
+        decisions = demos.decisions
+        if decisions.pair is None:
+            raise InputError(
+                "A margin method is scored by agreement with the actions, so the demonstrations need them."
+            )
+        steps = decisions.step if demos.entry is None else decisions.step + np.repeat(demos.entry, demos.lengths)
+        agreed = np.diff(np.append(0, np.cumsum(self._plan.agreement(steps, decisions.pair)))[decisions.bounds])
+        shares = agreed / np.where(demos.lengths, demos.lengths, np.nan)
+        return {"agreement": Measure(shares, demos.weights * demos.lengths)}
+
+    def cells(self) -> Cells:
+        """The pairs of the visited states."""
+        world, tally, planner = self.world, self.learned.tally, self._plan.planner
+        assert tally is not None
+        layers, firsts = np.unique(tally.layer, return_index=True)
+        parts = []
+        for layer, entries in zip(layers, np.split(np.arange(len(tally.move)), firsts[1:]), strict=True):
+            planner.enter(layer)
+            observed = np.bincount(tally.move[entries], tally.times[entries], world.moves)
+            offered = np.bincount(world.state_of, observed)[world.state_of]
+            moves = np.flatnonzero(offered)
+            parts.append((moves, offered[moves], observed[moves], offered[moves] * planner.policy[moves]))
+        move, offered, observed, predicted = map(np.concatenate, zip(*parts, strict=True))
+        return Cells(move, offered, observed, predicted, "choices of a state and action", "probability of an action")
+
+    def _starts(self, start: planning.StartLike) -> Starts:
+        """The demonstrations' own or, from a given `start`, episodes as long as theirs that begin with the horizon."""
+        starts = self.learned.starts
+        if start is None:
+            return starts.checked()
+        mass = planning.as_start(self.world, start)
+        states = np.flatnonzero(mass)
+        lengths, length_of = np.unique(starts.last, return_inverse=True)
+        weights = np.outer(mass[states], np.bincount(length_of, starts.weights))
+        return Starts(np.repeat(states, len(lengths)), np.tile(lengths, len(states)), weights.ravel())
+
+    def forecaster(self, options: Options, reader: Reader) -> Forecaster:
+        starts = self._starts(options.take("start"))
+        remaining = planning.decisions_left(self.world, starts)
+        planner = self._setup.planner()
+
+        def predict(reward: Array, parameters: Parameters) -> Outlook:
+            planner.rediscount(parameters.get("discount", self.world.gamma))
+            if not planner.solve(np.array(reward)):
+                raise FitError("The values are infinite at the weights, or within their own uncertainty.")
+            policy = planner.policy[: len(reward)].copy()  # With a horizon, it is the first decision's.
+            value, visits = planner.outlook(starts.first, starts.weights / starts.weights.sum(), remaining)
+            return Outlook(value, visits, policy)
+
+        return Forecaster(self.world.pairs, predict)
+
+    def draw(self, ax: "Axes") -> None:
+        # As in `places`, a state is not favoured for having been seen to lead to few others.
+        self.world.draw(ax, self.learned.reward - self.world.neutral_effects()[self.world.state_of])

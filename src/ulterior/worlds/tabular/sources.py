@@ -1,0 +1,153 @@
+"""A tabular world's transitions and features, from tables, arrays and Gymnasium's toy-text environments."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from ...data.features import ABSENT, Source
+from ...data.labels import union
+from ...data.tables import Table
+from ...errors import InputError, listing
+from ...kernels.jit import Array
+from .coding import Coding, all_labels, parts_for
+from .process import END, Process
+
+P = TypeVar("P", bound=Process)
+Matrices: TypeAlias = "Array | sp.sparray | Sequence[ArrayLike | sp.sparray]"
+
+
+def from_table(cls: type[P], table: Table, coding: Coding) -> P:
+    here, there = coding.states(table), coding.states(table, "next_")
+    action = coding.actions(table)
+    table.one_spelling("state", here.ids, there.ids, trust_both=True)
+    table.one_spelling("action", action)
+    states = all_labels(here, there)
+    rows = here.ids.among(states), action.codes, there.ids.among(states), table.amounts("probability")
+    world = cls.assemble(table.name, states, action.labels, *rows)
+    return replace(world, coding=coding, parts=None if coding.is_plain else parts_for(states, here, there))
+
+
+def _by_pair(transitions: Matrices) -> sp.coo_array:
+    """The (S A) × S matrix."""
+    if isinstance(transitions, list | tuple):
+        matrices = [
+            sp.csr_array(matrix if sp.issparse(matrix) else np.asarray(matrix, float)) for matrix in transitions
+        ]
+        shapes = {matrix.shape for matrix in matrices}
+        size = matrices[0].shape[0]
+        if shapes != {(size, size)}:
+            raise ValueError(f"a list is one square matrix an action, and these have shapes {sorted(shapes)}")
+        by_state = np.arange(size * len(matrices)).reshape(-1, size).T.ravel()
+        return sp.vstack(matrices, format="csr", dtype=float)[by_state].tocoo()
+    if sp.issparse(transitions):
+        return sp.csr_array(transitions, dtype=float).tocoo()
+    dense = np.asarray(transitions, float)
+    if dense.ndim != 3 or dense.shape[0] != dense.shape[2]:
+        raise ValueError(f"they have shape {dense.shape}; expected states × actions × states")
+    return sp.coo_array(dense.reshape(-1, len(dense)))
+
+
+def from_matrices(cls: type[P], transitions: Matrices) -> P:
+    try:
+        matrix = _by_pair(transitions)
+        rows, size = matrix.shape
+        count, spare = divmod(rows, size)
+    except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+        raise InputError(f"The transitions cannot be used: {error}.") from None
+    if spare or not (matrix.data >= 0).all():
+        raise InputError("The transitions need a row for each state and action, and no negative or missing entry.")
+    kept = matrix.data > 0
+    state, action = np.divmod(matrix.row[kept], count)
+    labels = pl.Series(np.arange(size)), pl.Series(np.arange(count))
+    return cls.assemble("The transitions", *labels, state, action, matrix.col[kept], matrix.data[kept])
+
+
+def _refuse_incomplete_table(env: Any) -> None:
+    """Some environments make moves that their table leaves out. A random walk in a copy brings them to light."""
+    if not hasattr(env, "step"):
+        return
+    trial, rng = copy.copy(env), np.random.default_rng(0)
+    trial.render_mode = None
+    state, _ = trial.reset(seed=0)
+    for step, draw in enumerate(rng.random(10_000)):
+        action = int(draw * len(env.P[state]))
+        following, _, ended, _, _ = trial.step(action)
+        if not any(chance > 0 and listed == following for chance, listed, *_ in env.P[state][action]):
+            raise InputError(
+                f"{env} went from state {state} to state {following} under action {action}, and its table `P` "
+                "lacks that move. Learn in it as a simulator, with `env=…`."
+            )
+        state = trial.reset()[0] if ended or step % 200 == 199 else following
+
+
+def from_toy_text(cls: type[P], env: Any) -> P:
+    """With the environment's reward as its one feature."""
+    env = getattr(env, "unwrapped", env)
+    if not hasattr(env, "P"):
+        raise InputError(f"{env} has no transition table `P`. Learn in it as a simulator, with `env=…`.")
+    _refuse_incomplete_table(env)
+    steps = [(s, a, *outcome) for s in env.P for a in env.P[s] for outcome in env.P[s][a] if outcome[0] > 0]
+    state, action, chance, following, reward, ends = map(np.array, zip(*steps, strict=True))
+    # A state that only ending steps enter is terminal itself, whatever moves the table gives it.
+    codes = np.arange(len(env.P))
+    terminal = np.isin(codes, following[ends]) & ~np.isin(codes, following[~ends & (following != state)])
+    following = np.where(ends & ~terminal[following], len(codes), following)
+    state, action, following, chance, reward = (
+        column[~terminal[state]] for column in (state, action, following, chance, reward)
+    )
+    states = pl.Series(codes)
+    if following.max() == len(codes):
+        states = union(states, pl.Series([END]))
+    world = cls.assemble(str(env), states, pl.Series(np.arange(action.max() + 1)), state, action, following, chance)
+    paid = np.bincount(world.pair(state, action), chance * reward)
+    return replace(world, feature_sources=(Source(Table(str(env), pl.DataFrame({"env_reward": paid}))),))
+
+
+def with_feature_array(world: P, features: ArrayLike, names: Sequence[str] | None) -> P:
+    values = np.asarray(features, float)
+    size, count = len(world.states) - (world.end >= 0), len(world.actions)
+    if values.shape[:-1] not in ((size,), (size, count)):
+        raise InputError(f"The features have shape {values.shape}; expected {size} × K or {size} × {count} × K.")
+    names = [f"f{k}" for k in range(values.shape[-1])] if names is None else list(names)
+    if len(names) != values.shape[-1] or len(set(names)) < len(names):
+        raise InputError(f"There are {values.shape[-1]} features, and the names are {listing(names)}.")
+    rows = world.state_of if values.ndim == 2 else world.state_of * count + world.action_of
+    frame = pl.DataFrame(dict(zip(names, values.reshape(-1, len(names)).T, strict=True)))
+    return replace(world, feature_sources=(Source(Table("The features array", frame), rows),))
+
+
+def with_feature_table(world: P, table: Table) -> P:
+    by_action = "action" in table
+    by_state = world.coding.has_states(table) or not by_action
+    state = world.coding.states(table).ids.among(world.states) if by_state else np.zeros(len(table), np.int32)
+    action = world.coding.actions(table).among(world.actions) if by_action else np.zeros(len(table), np.int32)
+    if by_state and by_action:
+        keys, key_of = world.pair(state, action), np.arange(world.moves)
+        table.distinct(keys, "state and action")
+    else:
+        keys, key_of = (state, world.state_of) if by_state else (action, world.action_of)
+        what, absent = ("state", "action") if by_state else ("action", "state")
+        table.distinct(keys, what, f" If the rows differ by {absent}, give `columns={{{absent!r}: NAME}}`.")
+    row_of = np.full(max(keys.max(), key_of.max()) + 2, ABSENT, np.int32)
+    row_of[keys] = np.arange(len(keys))
+    rows = row_of[key_of]
+    if action.min() < 0 and (rows == ABSENT).any():
+        label = world.coding.actions(table)(action.argmin())
+        raise table.error(action.argmin(), f"there is no action {label}. The actions are {listing(world.actions)}.")
+    world = replace(world, feature_sources=(Source(table.without("state", "action", *world.coding.columns), rows),))
+    if state.min() < 0 and not world.estimated:
+        where = table.error(state.argmin(), "this state is not in the transitions")
+        world = replace(world, notes=(*world.notes, f"{where}; {np.count_nonzero(state < 0):,} such rows are unused."))
+    if by_state and "x" in table and "y" in table:
+        with suppress(InputError):  # They may be features of another sort.
+            coordinates = np.full((len(world.states) + 1, 2), np.nan)
+            coordinates[state] = np.column_stack([table.numbers(axis) for axis in "xy"])
+            world = replace(world, coordinates=coordinates[:-1])
+    return world

@@ -1,0 +1,346 @@
+"""The tabular world, as users and the layers above see it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self, cast
+
+import numpy as np
+import polars as pl
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from ...choice.base import DISCOUNT, Choice
+from ...data.episodes import DemosLike, read_demos
+from ...data.features import Selection
+from ...data.formats import TableLike
+from ...data.labels import find
+from ...data.reader import Names, Reader
+from ...data.tables import Table
+from ...errors import InputError
+from ...kernels.jit import Array
+from ...options import Options
+from ..base import BaseWorld, Behaviour, Learned, Opened, Starts, refuse_unseen_history
+from . import drawing, sources
+from .behaviour import TabularBehaviour
+from .coding import Coding
+from .contest import KnownExpert
+from .demos import Demos, index
+from .estimation import estimate
+from .held_out import within
+from .history import remembering
+from .log import Log, read_log
+from .process import Process
+
+if TYPE_CHECKING:
+    import gymnasium
+    from matplotlib.axes import Axes
+
+ESTIMATE = "estimate"  # as a discount
+_COLUMNS = ("state", "action")  # of episodes given as a list
+
+
+class World(Process):
+    """A Markov decision process without its reward. Build one with a `from_…` method.
+
+    Arrays by *pair* follow the rows of `pairs`; arrays by state follow `states`. A state with no
+    actions is terminal and worth 0. With neither discount nor horizon, episodes must end by themselves.
+
+    Attributes:
+        states: The labels of the states.
+        actions: The labels of the actions.
+        discount: From 0 to 1, or None.
+        horizon: The number of decisions in a whole episode, or None.
+
+    Example:
+        >>> world
+        World(36 states, 144 state-action pairs, discount 0.9)
+    """
+
+    def __repr__(self) -> str:
+        return f"World({self.outline})"
+
+    @classmethod
+    def from_tables(
+        cls,
+        transitions: TableLike,
+        features: "TableLike | None" = None,
+        *,
+        discount: float | None = None,
+        horizon: int | None = None,
+        columns: Names | None = None,
+        bins: Mapping[str, float] | None = None,
+        encoding: str | None = None,
+    ) -> Self:
+        """Build a world from tables.
+
+        Args:
+            transitions: State, action, next_state and probability.
+            features: State or action or both, then one column a feature.
+            discount: From 0 to 1.
+            horizon: The number of decisions in a whole episode.
+            columns: Your names for our columns, as {ours: yours}.
+            bins: The width of the bins for each column that is a measurement.
+            encoding: That of text files which are not UTF-8.
+
+        Returns:
+            The world.
+
+        Example:
+            >>> moves = {"state": ["a", "a"], "action": ["stay", "go"], "next_state": ["a", "b"], "probability": [1, 1]}
+            >>> ulterior.World.from_tables(moves)
+            World(2 states, 2 state-action pairs, 1 terminal)
+        """
+        reader = Reader(columns, encoding=encoding)
+        world = sources.from_table(cls, reader(transitions, "transitions"), Coding.of(reader, bins))
+        return world.timed(discount=discount, horizon=horizon)._featured(features, reader)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transitions: sources.Matrices,
+        features: "ArrayLike | TableLike | None" = None,
+        *,
+        names: Sequence[str] | None = None,
+        discount: float | None = None,
+        horizon: int | None = None,
+    ) -> Self:
+        """Build a world from probabilities. A row of zeros is an action that is not available.
+
+        Args:
+            transitions: A NumPy array of S × A × S, a sparse matrix of (S A) × S, or a list of one S × S matrix
+                an action, dense or sparse.
+            features: An array of S × K or S × A × K, or a table.
+            names: Those of an array's features; by default f0, f1, ….
+            discount: From 0 to 1.
+            horizon: The number of decisions in a whole episode.
+
+        Returns:
+            The world, whose states and actions are numbered from 0.
+
+        Example:
+            >>> ulterior.World.from_arrays([np.eye(3), np.eye(3)[::-1]], discount=0.5)
+            World(3 states, 6 state-action pairs, discount 0.5)
+        """
+        world = sources.from_matrices(cls, transitions)
+        return world.timed(discount=discount, horizon=horizon).with_features(features, names)
+
+    @classmethod
+    def from_gymnasium(
+        cls,
+        env: "gymnasium.Env[int, int]",
+        features: "ArrayLike | TableLike | None" = None,
+        *,
+        names: Sequence[str] | None = None,
+        discount: float | None = None,
+        horizon: int | None = None,
+    ) -> Self:
+        """Build a world from a toy-text environment's transition table.
+
+        Args:
+            env: An environment with a table `P` that holds all of its moves.
+            features: As for `from_arrays`. Without them the only feature is its own reward, `env_reward`.
+            names: Those of an array's features.
+            discount: From 0 to 1.
+            horizon: The number of decisions in a whole episode.
+
+        Returns:
+            The world.
+
+        Example:
+            >>> import gymnasium
+            >>> ulterior.World.from_gymnasium(gymnasium.make("FrozenLake-v1"))
+            World(16 states, 44 state-action pairs, 5 terminal)
+        """
+        world = sources.from_toy_text(cls, env)
+        return world.timed(discount=discount, horizon=horizon).with_features(features, names)
+
+    def with_features(self, features: "ArrayLike | TableLike | None", names: Sequence[str] | None = None) -> Self:
+        """The same world with other features.
+
+        Args:
+            features: A table by state, action or both, or an array of S × K or S × A × K.
+            names: Those of an array's features.
+
+        Returns:
+            A new world.
+
+        Example:
+            >>> world.with_features(np.ones((36, 1)), ["one"]).feature_table().columns
+            ['state', 'action', 'one']
+        """
+        if isinstance(features, np.ndarray | list):
+            return self._rebased(sources.with_feature_array(self.base, features, names))
+        if names is not None:
+            raise InputError("Names are for features given as an array.")
+        return self._featured(cast("TableLike | None", features), Reader())
+
+    def _featured(self, features: "TableLike | None", reader: Reader) -> Self:
+        if features is None:
+            return self
+        return self._rebased(sources.with_feature_table(self.base, reader(features, "features")))
+
+    def _rebased(self, base: Process) -> Self:
+        """This world over a base that has other features."""
+        if self.past is None:
+            return cast(Self, base)
+        return replace(self, past=self.past._replace(base=base), coordinates=base.coordinates, notes=base.notes)
+
+    def transition_table(self) -> pl.DataFrame:
+        """The transitions as a table.
+
+        Returns:
+            State, action, next_state and probability.
+
+        Example:
+            >>> world.transition_table().row(0)
+            (0, 'north', 0, 0.1)
+        """
+        matrix = self.dynamics.unpooled().tocoo()
+        return self.pairs[matrix.row].with_columns(next_state=self.states.gather(matrix.col), probability=matrix.data)
+
+    def feature_table(self) -> pl.DataFrame:
+        """The features as a table.
+
+        Returns:
+            State, action and every feature column, with a row for each pair.
+
+        Example:
+            >>> world.feature_table().shape
+            (144, 5)
+        """
+        return self.pairs.with_columns(column for source in self.sources for column in source.by_move())
+
+    def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Demos:
+        log = read_log(read_demos(source, reader, "episode", _COLUMNS), self.coding)
+        return index(within(log, self.base) if held_out else log, self)
+
+    def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
+        world = self._featured(options.take("features"), reader)
+        return world._opened(read_demos(source, reader, "episode", _COLUMNS), None, options)
+
+    @classmethod
+    def open_tables(cls, source: DemosLike, options: Options, reader: Reader) -> Opened:
+        """The world of a fit's tables. With no transitions, it is estimated from the demonstrations."""
+        table = read_demos(source, reader, "episode", _COLUMNS)
+        coding = Coding.of(reader, options.take("bins"), "state" in table)
+        features = options.take("features")
+        if "transitions" in options:
+            world = sources.from_table(cls, reader(options.take("transitions"), "transitions"), coding)
+            return world._featured(features, reader)._opened(table, None, options)
+        if _is_policy(table):
+            raise InputError(
+                f"{table.name} is a policy, not episodes, so the dynamics cannot be estimated. Give `transitions`."
+            )
+        if "trip" in table and "episode" not in table:
+            raise InputError(f"{table.name} holds trips. Give their network with `links`.")
+        features = None if features is None else reader(features, "features")
+        log = read_log(table, coding)
+        must_end = options.peek("discount") in (None, 1) and "horizon" not in options
+        world = estimate(cls, log, coding, features, must_end)
+        if features is not None:
+            world = sources.with_feature_table(world, features)
+        return world._opened(table, log, options)
+
+    def _opened(self, table: Table, log: Log | None, options: Options) -> Opened:
+        timing = {name: options.take(name) for name in ("discount", "horizon") if name in options}
+        if timing.get("discount") == ESTIMATE:
+            timing["discount"] = DISCOUNT.start
+        world = self.timed(**timing) if timing else self
+        if _is_policy(table):
+            start = options.take("start")
+            if "history" in options:
+                raise InputError("`history` has no effect on a known policy.")
+            return Opened(world, lambda final: KnownExpert.read(table, cast(World, final), start))
+        episodes = log or read_log(table, world.coding)
+        steps = episodes.episodes.steps
+        if world.horizon is not None and steps is not None and "clock" in options:
+            clock = options.one_of("clock", ("own", "shared"), "own")
+            world = world.timed(clock=clock, first_step=int(steps.min()) if clock == "shared" else 0)
+        return Opened(world, lambda final: index(episodes, cast(World, final)))
+
+    @property
+    def seen_moves(self) -> pl.DataFrame | None:
+        return self.base.pairs if self.estimated == "moves" else None
+
+    def neutral_effects(self) -> Array:
+        # Where actions are the moves seen, a state seen less has fewer, which is no reason to value it less.
+        if self.estimated == "moves":
+            return -np.log(np.maximum(self.dynamics.choices[: len(self.states)], 1))
+        return super().neutral_effects()
+
+    def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
+        """By default every feature column and, unless those describe the states, the bin centres and the actions."""
+        columns, base = super().feature_columns(use, with_effects), self.base
+        by_action = all(len(source.table) <= len(base.actions) < len(base.states) for source in base.sources)
+        if use is not None or with_effects or not (by_action and self.coding.widths):
+            return columns
+        if not columns and self.estimated != "moves":
+            columns = ("action",)
+        return (*columns, *self.coding.widths)
+
+    def grounding(self) -> tuple[str, ...]:
+        return (self.constant,) if self.gamma == 1 and self.horizon is None and not self.endless else ()
+
+    def for_reward(self, columns: Sequence[str], per: str | None, options: Options) -> Self:
+        length = options.whole("history", least=1)
+        if not length:
+            return self
+        refuse_unseen_history(columns, per is not None)
+        return remembering(cast(Self, self.base), length)
+
+    def behaviour(self, learned: Learned) -> Behaviour:
+        return TabularBehaviour(self, learned)
+
+    def changed(self, options: Options, reader: Reader) -> BaseWorld:
+        if "transitions" not in options and "features" not in options:
+            options.refuse_rest(self.where)
+            raise InputError("Say what changes: `features` or `transitions`.")
+        base = cast(World, self.base)
+        new, features = base, options.take("features")
+        if "transitions" in options:
+            new = sources.from_table(World, reader(options.take("transitions"), "transitions"), self.coding)
+            if features is None and base.sources:
+                return new.with_features(base.feature_table())
+        return new._featured(features, reader)
+
+    def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
+        """It gets this world's history and clock and, unless it has its own, this discount and horizon."""
+        new = cast(World, super().adopt(new, selection))
+        if new.discount is None and new.horizon is None:
+            new = new.timed(discount=self.discount, horizon=self.horizon)
+        if new.clock != self.clock:
+            new = new.timed(clock=self.clock, first_step=self.first_step)
+        return new if self.past is None or new.past is not None else remembering(new, self.past.length)
+
+    def carry(self, starts: Starts, new: BaseWorld) -> Starts:
+        return starts._replace(first=np.append(find(self.states, new.place_labels), -1)[starts.first])
+
+    def differences(self, new: BaseWorld) -> list[str]:
+        new = cast(World, new)
+        changes = {"discount": (self.discount, new.discount), "horizon": (self.horizon, new.horizon)}
+        return [f"The {name} changes too, from {old} to {now}." for name, (old, now) in changes.items() if old != now]
+
+    def within(self, larger: BaseWorld, rules: tuple[Choice, Choice]) -> bool:
+        if not isinstance(larger, World) or (self.horizon, self.clock) != (larger.horizon, larger.clock):
+            return False
+        small, large = rules
+        if small.rule != large.rule or not set(small.names) <= set(large.names):
+            return False
+        same_discount = self.gamma == larger.gamma or DISCOUNT.name in large.names
+        return same_discount and np.array_equal(self.base.dynamics.chances, larger.base.dynamics.chances)
+
+    def shaping(self) -> sp.csr_array:
+        entries = np.ones(self.moves), (np.arange(self.moves), self.state_of)
+        leave = sp.csr_array(entries, (self.moves, len(self.states)))
+        return (self.gamma * self.dynamics.unpooled() - leave)[:, np.unique(self.state_of)]
+
+    @property
+    def has_map(self) -> bool:
+        return self.positions is not None
+
+    def draw(self, ax: "Axes", reward: Array) -> None:
+        drawing.draw(self, ax, reward)
+
+
+def _is_policy(table: Table) -> bool:
+    return "episode" not in table and "probability" in table
