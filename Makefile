@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := cluster,graphs,gym,neural,tables
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint lowest clean
 
 demo: .venv/core
 	$(BIN)/ulterior demo
@@ -15,6 +16,15 @@ lint: .venv/extras
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# The oldest versions that pyproject.toml allows: the core alone, and then every extra.
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	grep -oE '[a-z0-9]+(\[[a-z0-9]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/\[.*\]//; s/>=/==/' > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt .
+	.venv-lowest/bin/python tests/smoke.py
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt '.[$(EXTRAS)]' xlsxwriter
+	.venv-lowest/bin/python tests/smoke.py extras
+
 # Numba's cache does not notice an edit to a kernel's callee in another file.
 clean:
 	find src -name '*.nb[ic]' -delete
@@ -27,5 +37,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[cluster,graphs,gym,neural,tables,dev]'
+	$(BIN)/pip install --quiet --editable '.[$(EXTRAS),dev]'
 	touch $@ .venv/core
