@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from ..data.tables import Table
 from ..kernels.jit import Array
 
+Peaks = Literal["one", "perhaps several", "often several", "unknown"]
 LIKELIHOODS = ("causal", "maxent")
 BEST = "best"  # the rule of the margin methods, whose agents never err
 
@@ -122,7 +123,7 @@ class Expansion(Protocol):
 class Likelihood(ABC):
     """Some demonstrations' log-likelihood, as a function of the reward vector and the rule's parameters."""
 
-    peaks: Literal["one", "perhaps several", "often several"] = "one"  # as a function of a linear reward
+    peaks: Peaks = "one"  # as a function of a linear reward
 
     @abstractmethod
     def evaluate(self, reward: Array, parameters: Array, weights: Array, rough: float = 0.0) -> Evaluation | None:

@@ -10,7 +10,7 @@ The gradient comes from one adjoint pass w: (I − γ Π P)ᵀ w = the terms' de
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ..kernels import tallies
 from ..kernels.bellman import Seen
 from ..kernels.jit import Array, PerThread, Span, pointers
 from ..kernels.planners import Layered, Setup, Stationary
-from .base import Evaluation, Likelihood, Slope, Tally
+from .base import Evaluation, Likelihood, Peaks, Slope, Tally
 
 NEVER_ENDS = "At these weights episodes would all but never end, so the likelihood has no derivatives."
 
@@ -88,10 +88,10 @@ def _groups(decisions: Decisions, setup: Setup, allowed: Array) -> Groups:
     return Groups(ids.codes, len(ids.labels), (state, pair, following), layer_start, **hidden)
 
 
-def _peaks(decisions: Decisions, setup: Setup, allowed: Array) -> Literal["one", "perhaps several", "often several"]:
+def _peaks(decisions: Decisions, setup: Setup, allowed: Array) -> Peaks:
     """V is convex in the reward, and the value of where an episode was cut off counts with a plus sign."""
     if decisions.pair is None:
-        return "often several"
+        return "unknown"
     last = decisions.following[decisions.bounds[1:] - 1]
     unseen = np.where((last >= 0) & setup.dynamics.terminal[last], 0.0, np.inf)  # decisions after each episode
     if setup.horizon is not None:

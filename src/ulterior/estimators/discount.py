@@ -16,9 +16,8 @@ from ..options import Progress
 from ..worlds.base import Demonstrations
 from .estimate import Estimate, Estimator
 from .inference import conclude
-from .likelihood import MaximumLikelihood
 from .newton import Optimum, Step
-from .peaks import climb
+from .peaks import climb, highest
 
 _GRID = (0.0, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.999, 0.9999)
 _DROP = 1.920729  # half the 95% point of χ² with one degree of freedom
@@ -71,7 +70,8 @@ class _Profile:
         def edge(inner: int, outer: int) -> float:
             if not 0 <= outer < len(tried):
                 return tried[inner]
-            return float(brentq(lambda discount: self(discount) - level, tried[inner], tried[outer], xtol=1e-5))
+            ends = tried[inner], tried[outer]
+            return float(brentq(lambda discount: self(discount) - level, *ends, xtol=2e-3 * np.ptp(ends)))
 
         return edge(inside[0], inside[0] - 1), edge(inside[-1], inside[-1] + 1)
 
@@ -86,9 +86,7 @@ class ProfileLikelihood(Estimator):
         best = profile.best()
         low, high = profile.interval(profile(best) - _DROP)
         at_best = profile.objective(best)
-        given = MaximumLikelihood(self.rule, self.most).optimum(
-            at_best, progress, at_best.values(profile.peaks[best].point)
-        )
+        given = highest(at_best, climb(at_best, self.most, progress, profile.peaks[best].point), self.most, progress)
 
         # With the discount among the coordinates, and at their origin.
         model = replace(model, choice=Choice(self.rule, (DISCOUNT._replace(start=best),)))

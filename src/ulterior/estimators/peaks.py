@@ -88,9 +88,14 @@ def _from_lower_discounts(objective: Objective) -> Iterator[Array]:
 
 def _is_suspect(objective: Objective, optimum: Optimum[Evaluated]) -> bool:
     """The curvature and the spread of the scores agree at the true peak of a fair model, and seldom at another."""
-    peaks = objective.likelihood.peaks if objective.model.reward.linear else "often several"
-    if peaks != "perhaps several":
-        return peaks == "often several"
+    peaks = objective.likelihood.peaks if objective.model.reward.linear else "unknown"
+    if peaks in ("one", "unknown"):
+        return peaks == "unknown"
+    if peaks == "often several":
+        # Such false peaks lie near indifference, so a fit that explains most of the choices is not on one.
+        uniform = objective.demos.uniform_log_likelihood()
+        if uniform is None or optimum.position.log_likelihood < 0.2 * uniform:
+            return True
     _, information, _, outer_product = optimum.step.derivatives
     if not optimum.converged or outer_product is None or objective.has_extremes:
         return True
