@@ -16,7 +16,11 @@ import ulterior
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("ULTERIOR_BENCHMARK_CACHE", HERE / ".cache"))
 CACHE.mkdir(exist_ok=True)
-PEERS = {"econirl": ["econirl==0.1.1"], "imitation": ["imitation==1.0.1", "setuptools<81"]}
+PEERS = {
+    "econirl": ["torch==2.13.0", "econirl==0.1.1"],
+    "imitation": ["torch==2.13.0", "imitation==1.0.1", "setuptools<81"],
+    "xlogit": ["xlogit==0.2.7", "pandas", "pyarrow"],
+}
 
 
 def data(name):
@@ -55,7 +59,7 @@ def peer(name, *arguments):
     home = CACHE / name
     if not home.exists():
         venv.create(home, with_pip=True)
-        subprocess.run([home / "bin/pip", "install", "-q", "torch==2.13.0", *PEERS[name]], check=True)
+        subprocess.run([home / "bin/pip", "install", "-q", *PEERS[name]], check=True)
     script = HERE / "peers" / f"{name}_peer.py"
     done = subprocess.run(
         [home / "bin/python", script, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True

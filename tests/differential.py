@@ -136,7 +136,7 @@ def draw(rng):
 
 
 def _columns(frame):
-    weights = frame["weight"].to_numpy() if "weight" in frame.columns else np.ones(len(frame))
+    weights = frame["frequency"].to_numpy() if "frequency" in frame.columns else np.ones(len(frame))
     return (*frame.select("step", "state", "action", "next_state").to_numpy().T, weights)
 
 
@@ -197,18 +197,39 @@ def _check_uses(result, dense, truth, rng):
     assert_allclose(answer.value_change.estimate, after - before, atol=1e-6 * (1 + abs(before) + abs(after)))
 
 
+def _check_other_spellings(result, frame, dense, fix, rng):
+    """The same model by way of expressions, an attribute, and sampling weights in place of counts."""
+    world, use = dense.world(), list(result.weights)
+    spelling = rng.choice(["expression", "attribute", "weight", "none"], p=[0.15, 0.15, 0.15, 0.55])
+    if spelling == "expression":
+        use[0] = "f0=(max(f0, 0) + min(f0, 0) if action >= 0 else 1)"
+    elif spelling == "attribute":
+        frame = frame.with_columns(sign=1 - pl.col("episode") % 2 * 2)
+        use[0] = "f0=(f0 * sign * sign)"
+    elif spelling == "weight":
+        frame = frame.with_columns(weight=1234.5, person=pl.col("episode") // 2)
+    else:
+        return
+    other = ulterior.fit(frame, world, use=use, method=dense.method, fix=fix)
+    assert other.converged, f"it failed when spelled by {spelling}: {other.warnings}"
+    assert_allclose(other.log_likelihood, result.log_likelihood, rtol=1e-7, atol=1e-4)
+    assert_allclose(other.score(frame).log_likelihood, result.log_likelihood, rtol=1e-7, atol=1e-4)
+
+
 def check(seed):
     """Raise an AssertionError, or say how the draw ended."""
     rng = np.random.default_rng(seed)
     dense, truth, units = draw(rng)
     frame = dense.simulate(truth, rng.choice([8, 40, 150]), rng)
     if rng.random() < 0.2:
-        frame = frame.with_columns(weight=1.0 + pl.col("episode") % 3)
+        frame = frame.with_columns(frequency=1.0 + pl.col("episode") % 3)
     ridge = 0.5 if rng.random() < 0.15 else 0.0
     fix = {"f1": truth[1]} if len(truth) > 1 and rng.random() < 0.2 else {}
     free = np.array([i for i in range(len(truth)) if f"f{i}" not in fix])
     with warnings.catch_warnings(action="ignore", category=ulterior.FitWarning):
         result = ulterior.fit(frame, dense.world(), method=dense.method, ridge=ridge, fix=fix)
+        if result.converged and not ridge and None not in [result.std_errors[f"f{i}"] for i in free]:
+            _check_other_spellings(result, frame, dense, fix, rng)
 
     problem, weights = Problem(dense, frame, truth, units, free, ridge), values(result.weights)
     with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from scipy.stats import chi2
 
 import ulterior
 from ulterior import InputError, Network, Routes, World, compare, fit, plan, reward_distance, what_if
+from ulterior.data.design import Design
 from ulterior.estimators.resampling import redrawn
 
 
@@ -66,7 +67,7 @@ def test_a_bootstrap_draw_is_a_refit(case, request):
     result = fit(demos, world, use=list(truth), bootstrap=200, seed=4)
     assert_allclose(values(result.errors("bootstrap")), values(result.robust_std_errors), rtol=0.2)
     unit = demos.columns[0]
-    weights = redrawn(np.ones(demos[unit].n_unique()), 4, 7)
+    weights = redrawn(np.ones(demos[unit].n_unique()), Design(), 4, 7)
     refit = fit(demos.with_columns(weight=weights[demos[unit]]), world, use=list(truth))
     assert (
         np.abs((result.estimate.uncertainty.draws[7] - values(refit.weights)) / values(result.std_errors)).max() < 0.02

@@ -58,6 +58,7 @@ def example(name, argument, monkeypatch, capsys):
     [
         ("bus.py", "bus/raw", ["replacement 7.636", "mileage 71.513", "replacement 10.075 (1.582)", "mileage 2.293"]),
         ("borlange.py", "borlange/raw", ["time -2.49412", "left_turn -0.93308", "-6,302.9294"]),
+        ("athens.py", "athens", ["later", "likelihood ratio", "at time step 10: Interval"]),
         ("shanghai.py", "shanghai", ["Closing link", "95% interval"]),
     ],
 )

@@ -12,8 +12,8 @@ from scipy.special import log_softmax
 
 from ulterior import InputError, fit
 from ulterior.choice.base import Evaluation, Likelihood, Slope, Tally
-from ulterior.data.features import Source
 from ulterior.data.reader import Reader
+from ulterior.data.sources import Source
 from ulterior.estimators.estimate import Diagnostics, Estimate, Estimator
 from ulterior.models.objective import Objective
 from ulterior.rewards.base import Reward

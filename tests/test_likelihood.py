@@ -26,7 +26,7 @@ def ragged(P, seed, count=12):
     table = table.filter(pl.col("step") <= pl.col("episode") % 4)
     hidden = (pl.col("episode") // 4 % 2 == 1) & (pl.col("step") == pl.col("step").max().over("episode"))
     return table.drop("terminated").with_columns(
-        next_state=pl.when(~hidden).then("next_state"), weight=1.0 + pl.col("episode") % 3
+        next_state=pl.when(~hidden).then("next_state"), frequency=1.0 + pl.col("episode") % 3
     )
 
 
@@ -51,7 +51,7 @@ def test_likelihoods_equal_their_definitions(seed, model):
             outcomes = P[states[-1], actions[-1]] if last is None else np.eye(4)[last]
             rest = sum(p * Z(s, horizon - len(actions)) for s, p in enumerate(outcomes))
             value = total(r, states, actions) + np.log(rest / Z(states[0], horizon))
-        expected += own["weight"][0] * value
+        expected += own["frequency"][0] * value
     assert_allclose(LogLikelihood(table, world, method=method)(r[P.any(axis=2)])[0], expected, atol=1e-10, rtol=0)
 
 
@@ -97,7 +97,7 @@ def test_derivatives_equal_finite_differences(method, timing, variant):
 
 def test_hidden_actions_are_summed_over():
     P, phi, world = random_world(2, discount=0.9)
-    table, (Q, V) = ragged(P, 0).drop("action", "weight").drop_nulls(), iterate(P, phi[..., 0], 0.9, 300)[0]
+    table, (Q, V) = ragged(P, 0).drop("action", "frequency").drop_nulls(), iterate(P, phi[..., 0], 0.9, 300)[0]
     expected = np.log(np.einsum("sa,sat->st", np.exp(Q - V[:, None]), P)[table["state"], table["next_state"]]).sum()
     assert_allclose(LogLikelihood(table, world)(world.as_reward(phi[..., 0]))[0], expected, atol=1e-10)
 
@@ -152,7 +152,7 @@ def test_labels_order_scale_and_duplication_change_nothing(grid):
     assert set(other.policy()["state"]) == set(names.values())
     twice, heavy = (
         fit(pl.concat([table, table.with_columns(pl.col("episode") + 1000)]), world),
-        fit(table.with_columns(weight=2), world),
+        fit(table.with_columns(frequency=2), world),
     )
     assert_allclose(values(twice.weights), values(base.weights), rtol=1e-7)
     for kind in ("hessian", "robust", "outer_product"):

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from .analysis.comparison import compare
     from .analysis.distance import reward_distance
     from .analysis.gradient import LogLikelihood
+    from .analysis.paper import table
     from .analysis.report import report
     from .analysis.whatif import what_if
     from .fitting import fit, load
@@ -58,7 +59,8 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "Fit", "FitError", "FitWarning", "InputError", "LogLikelihood", "Network", "Routes", "World", "compare",
-    "export", "figures", "fit", "infer", "load", "plan", "report", "reward_distance", "what_if", "worlds",
+    "export", "figures", "fit", "infer", "load", "plan", "report", "reward_distance", "table", "what_if",
+    "worlds",
 ]  # fmt: skip
 
 # Imported on first use, so that `ulterior --help` loads nothing heavy.
@@ -76,6 +78,7 @@ _HOMES = {
     "plan": "worlds.tabular.planning",
     "report": "analysis.report",
     "reward_distance": "analysis.distance",
+    "table": "analysis.paper",
     "what_if": "analysis.whatif",
 }
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .choice.base import DISCOUNT, LIKELIHOODS, Choice
-from .data.episodes import DemosLike
+from .data.episodes import DESIGN, DemosLike, read_demos
+from .data.expressions import mentioned
 from .data.features import Features
 from .data.reader import Reader
-from .errors import InputError
+from .data.tables import key
+from .errors import InputError, listing
 from .estimators.adam import Adam
 from .estimators.discount import ProfileLikelihood
 from .estimators.effects import Effects
@@ -25,8 +27,10 @@ from .rewards.base import LinearReward, Reward
 from .rewards.neural import NeuralReward
 from .rewards.tabular import TabularReward
 from .worlds.base import BaseWorld, Demonstrations, Opened
+from .worlds.choices.world import Choices, has_no_dynamics
 from .worlds.network.world import Network
-from .worlds.tabular.world import ESTIMATE, World
+from .worlds.tabular.world import ESTIMATE, LISTED, World
+from .worlds.varied.world import with_attributes
 
 METHODS = (*LIKELIHOODS, "apprenticeship", "max-margin", "divergence-margin", "lagrangian")
 MOST_KINDS = 20
@@ -45,8 +49,8 @@ def assemble(source: DemosLike, options: Options, reader: Reader) -> Study:
     if "env" in options:
         return _in_simulator(source, options, reader)
     opened = _open(source, options, reader)
-    reward = _reward(opened.world, options)
-    demos = opened.demos_in(reward.world)
+    reward, demos = _reward(opened, options)
+    _refuse_unused_attributes(reward, options, reader)
     if not demos.mass:
         raise InputError("The demonstrations hold no decision: every episode or trip is a single place.")
     estimator = _estimator(reward, options, reader)
@@ -65,6 +69,8 @@ def _in_simulator(source: DemosLike, options: Options, reader: Reader) -> Study:
     from .worlds.simulator.world import Simulator  # isort: skip (its extra is the one to ask for first)
     from .estimators.sampled.estimator import Sampled, step_reward
 
+    if reader.attributes is not None:
+        raise InputError("`attributes` has no effect in a simulator.")
     estimator = Sampled.take(options)
     demos = Simulator.for_fit(options).read(source, reader)
     return Study(Model(step_reward(demos, options), Choice(estimator.rule)), demos, estimator)
@@ -80,11 +86,20 @@ def _open(source: DemosLike, options: Options, reader: Reader) -> Opened:
         return world.open(source, options, reader)
     if any(name in options for name in ("links", "turns", "nodes")):
         return Network.open_tables(source, options, reader)
-    return World.open_tables(source, options, reader)
+    table = read_demos(source, reader, "episode", LISTED)
+    return (Choices if has_no_dynamics(table, options, reader) else World).open_tables(table, options, reader)
 
 
-def _reward(world: BaseWorld, options: Options) -> Reward:
-    """In the form of the world whose moves it can tell apart."""
+def _refuse_unused_attributes(reward: Reward, options: Options, reader: Reader) -> None:
+    conditions = mentioned([str(options.peek("available"))])
+    used = {*map(key, reward.features.selection.mentions), *map(key, conditions), *DESIGN}
+    if reader.joined and used.isdisjoint(map(key, reader.joined)):
+        raise InputError(f"`attributes` has no effect, since `use` names none of {listing(reader.joined)}.")
+
+
+def _reward(opened: Opened, options: Options) -> tuple[Reward, Demonstrations]:
+    """With the demonstrations, in the form of the world whose moves it can tell apart."""
+    world, categories = opened.world, options.names("categories")
     kind = options.take("reward") or ("tabular" if "per" in options else None)
     if not callable(kind) and kind is not None:
         kind = options.one_of("reward", ("linear", "tabular", "neural"), kind)
@@ -92,17 +107,21 @@ def _reward(world: BaseWorld, options: Options) -> Reward:
     kind = kind or ("linear" if columns else "tabular")
     if not columns and kind in ("linear", "neural"):
         raise InputError(f"A {kind} reward needs features. Give `features`, or use `reward='tabular'`.")
-    per = None
+    per, (by_move, by_place) = None, world.units
     if kind == "tabular":
-        per = options.one_of("per", world.units, world.units[0])
-        columns = columns or world.grounding()
-    world = world.for_reward(columns, per, options)
-    features = Features.select(world, columns, options.names("categories"))
+        per = options.one_of("per", world.units, by_move)
+        columns = columns or world.grounding()  # a constant, where the values need one to be finite
+    world = world.for_reward(columns, per, options)  # with a history, or without the turns that it cannot see
+    demos = with_attributes(opened.demos_in(world), columns, categories)
+    has_attributes, world = demos.world is not world, demos.world
+    features = Features.select(world, columns, categories)
+    if kind == "tabular" and has_attributes:
+        raise InputError("A tabular reward has one effect for everybody, so it takes no attributes.")
     if kind == "tabular":
-        return TabularReward(world, features, per_place=per == world.units[1])
+        return TabularReward(world, features, per_place=per == by_place), demos
     if kind == "neural":
-        return NeuralReward.new(world, features, options.whole("seed", least=0))
-    return LinearReward(world, features) if isinstance(kind, str) else kind(world, features)
+        return NeuralReward.new(world, features, options.whole("seed", least=0)), demos
+    return (LinearReward if isinstance(kind, str) else kind)(world, features), demos
 
 
 def _estimator(reward: Reward, options: Options, reader: Reader) -> Estimator:

@@ -6,23 +6,27 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from .assembly import assemble
-from .data.episodes import DemosLike
+from .data.episodes import DESIGN, DemosLike
+from .data.expressions import mentioned
 from .data.features import Features
 from .data.files import FilePath
 from .data.formats import TableLike
 from .data.reader import Names, Reader
+from .data.tables import key
 from .errors import FitWarning
 from .estimators.estimate import Estimator
 from .estimators.record import Record
+from .estimators.refining import refined
 from .io import schema
 from .kernels.jit import single_threaded_blas
-from .options import Options, Progress, quiet
+from .options import Options, Progress, quiet, split_names
 from .results.describe import method_name
 from .results.fit import Fit
 from .rewards.base import Reward
 from .worlds.base import BaseWorld
 from .worlds.network.sources import LinksLike
 from .worlds.tabular.planning import StartLike
+from .worlds.tabular.world import FeatureTables
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,11 +43,13 @@ def fit(
     *,
     # A tabular world
     transitions: "TableLike | None" = None,
-    features: "TableLike | FeatureFunction | None" = None,
+    features: "FeatureTables | FeatureFunction | None" = None,
     discount: float | Literal["estimate"] | None = None,
     horizon: int | None = None,
     clock: Literal["own", "shared"] | None = None,
     bins: Mapping[str, float] | None = None,
+    available: str | None = None,
+    terminal: str | None = None,
     # A network
     links: "LinksLike | None" = None,
     turns: "TableLike | None" = None,
@@ -58,6 +64,7 @@ def fit(
     # The model
     reward: Literal["linear", "tabular", "neural"] | Callable[[BaseWorld, Features], Reward] | None = None,
     use: str | Sequence[str] | None = None,
+    attributes: "TableLike | None" = None,
     categories: str | Sequence[str] | None = None,
     fix: Mapping[str, float] | None = None,
     ridge: float | None = None,
@@ -94,11 +101,13 @@ def fit(
         demos: A table or a list of episodes or trips; for a margin method, also a policy table.
         world: A `World` or a `Network`.
         transitions: State, action, next_state and probability.
-        features: State or action or both, then one column a feature. In a simulator, a function of the observation.
+        features: A table by state, action or both, or a list of them. In a simulator, a function of the observation.
         discount: From 0 to 1, or "estimate".
         horizon: The number of decisions in a whole episode.
         clock: With a horizon, whether each episode starts at its own first row, or all steps count on a shared one.
         bins: The width of the bins for each column that is a measurement.
+        available: An expression for which choices exist, or on a network which links and turns.
+        terminal: An expression for which states end an episode.
         links: Link, from_node, to_node and features; or TNTP, GraphML, a GMNS folder or a graph.
         turns: From_link, to_link and features. Without it every turn is allowed.
         nodes: Node, x and y, for turn angles and maps.
@@ -109,7 +118,8 @@ def fit(
         inputs: What a simulator's reward sees.
         checkpoint: A file from which a simulator's fit can resume.
         reward: Its kind: linear by default, or tabular where there are no features.
-        use: The feature columns. By default all of them; a network needs it.
+        use: Columns, expressions and NAME=EXPRESSION. By default every feature column; a network needs it.
+        attributes: Columns by episode, trip or person, which `use` may name like those of the demonstrations.
         categories: Columns to take as categories, whatever they hold.
         fix: Values at which to hold some weights or other parameters.
         ridge: A penalty on the standardised weights.
@@ -131,7 +141,7 @@ def fit(
         folds: How many folds of episodes to cross-validate over.
         seed: For whatever is drawn at random; 0 by default.
         client: A Dask client.
-        columns: Your names for our columns, as {ours: yours}.
+        columns: Your names for our columns, as {ours: yours}. An empty name turns a column off.
         encoding: That of text files which are not UTF-8.
         progress: A function that is given each progress message.
 
@@ -144,7 +154,7 @@ def fit(
         (True, -0.5)
     """
     given = dict(locals())
-    for name in ("demos", "columns", "encoding", "progress"):
+    for name in ("demos", "attributes", "columns", "encoding", "progress"):
         del given[name]
     # These values ask for nothing, and so are welcome anywhere.
     given |= {
@@ -153,7 +163,10 @@ def fit(
         "fix": fix or None,
         "scaling": None if scaling else False,
     }
-    options, reader = Options(**given), Reader(columns, encoding=encoding)
+    # A column such as `weight` has a meaning of its own, which is turned off if `use` takes it for a feature.
+    used = set(map(key, mentioned(split_names(use))))
+    turned_off = {role: "" for role in (*DESIGN, "available") if role in used}
+    options, reader = Options(**given), Reader(columns, turned_off, encoding, attributes)
     progress = progress or quiet
 
     with single_threaded_blas():
@@ -163,6 +176,9 @@ def fit(
         )
         reader.check_used()
         estimate = estimator(model, episodes, progress).evaluated(episodes)
+        # Only a continuous attribute makes these two lines do anything: it may need more nodes of interpolation.
+        estimate, episodes = refined(estimator, estimate, episodes, progress)
+        model = model if model.reward.world is episodes.world else model.on(episodes.world)
         record = Record.of(episodes, estimate)
         for check in checks if estimate.diagnostics.trustworthy else ():
             estimate = check(estimator, model, episodes, estimate, progress)

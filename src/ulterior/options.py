@@ -1,13 +1,17 @@
 """The options of one call. Each object takes those that it uses, and whatever is left over is refused."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
 from .errors import InputError, listing
 
 Progress = Callable[[str], None]
+# An apostrophe within a word opens nothing.
+_QUOTED = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|`[^`]*`)""")
 
 
 def quiet(_: str) -> None:
@@ -15,9 +19,19 @@ def quiet(_: str) -> None:
 
 
 def split_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    """Names given as a list, or joined by commas."""
-    items = names.split(",") if isinstance(names, str) else names or ()
+    """Names given as a list, or joined by commas that stand outside brackets and quotes."""
+    items = _split(names) if isinstance(names, str) else names or ()
     return tuple(item.strip() for item in items if item.strip())
+
+
+def _split(text: str) -> list[str]:
+    masked = _QUOTED.sub(lambda match: "_" * len(match[0]), text)
+    cuts, depth = [-1], 0
+    for mark in re.finditer(r"[][(){},]", masked):
+        depth = max(depth + (mark[0] in "([{") - (mark[0] in ")]}"), 0)
+        if mark[0] == "," and not depth:
+            cuts.append(mark.start())
+    return [text[start + 1 : stop] for start, stop in pairwise([*cuts, len(text)])]
 
 
 class Options:
@@ -37,6 +51,12 @@ class Options:
     def take(self, name: str) -> Any:
         self._taken.add(name)
         return self._given.get(name)
+
+    def replacing(self, **options: object) -> "Options":
+        """With other values for some. Taking one from the copy counts here too."""
+        other = Options(**self._given | options)
+        other._taken = self._taken
+        return other
 
     def names(self, name: str) -> tuple[str, ...]:
         return split_names(self.take(name))

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ..data.design import Design
 from ..data.episodes import DemosLike
 from ..data.files import FilePath
+from ..data.formats import TableLike
 from ..data.plain import plain
 from ..data.reader import Names
 from ..errors import FitError, InputError
 from ..estimators.scoring import log_likelihoods
 from ..fitting import load
 from ..results.fit import Fit
+from ..results.intervals import Test
 from ..results.score import Score, score
 from ..results.summary import Shown, Summary
 from ..worlds.base import Demonstrations
@@ -75,28 +78,28 @@ def _row(name: str, fit: Fit, comparable: bool, held: Score | None) -> dict[str,
     total, size = fit.log_likelihood, hypotheses.free_parameters(fit)
     row: dict[str, object] = {"model": name, "log_likelihood": total, "parameters": size, "aic": None, "bic": None}
     if comparable and total is not None and size is not None:
-        row |= {"aic": 2 * size - 2 * total, "bic": size * np.log(fit.record.episodes) - 2 * total}
+        row |= {"aic": 2 * size - 2 * total, "bic": size * np.log(fit.record.units) - 2 * total}
     if held is not None:
         agreement = held.measures.get("agreement", held.measures.get("matched_share"))
         row |= {"held_out": held.log_likelihood, "agreement": agreement}
     return row
 
 
-def _pair(first: Fit, second: Fit, scores: list[Score]) -> dict[str, object]:
+def _pair(first: Fit, second: Fit, scores: list[Score], design: Design) -> dict[str, object]:
     test = hypotheses.in_sample(first, second)
     if test is None and scores and all(held.log_likelihood is not None for held in scores):
         one, other = (held.by_episode for held in scores)
         test = hypotheses.held_out(
-            (one["log_likelihood"] - other["log_likelihood"]).to_numpy(), one["weight"].to_numpy()
+            (one["log_likelihood"] - other["log_likelihood"]).to_numpy(), one["weight"].to_numpy(), design
         )
     try:
         distance = reward_distance(max(first.world, second.world, key=lambda world: world.moves), first, second)
     except (InputError, FitError):
         distance = None
-    return {**(test or hypotheses.Test())._asdict(), "reward_distance": distance}
+    return {**(test or Test())._asdict(), "reward_distance": distance}
 
 
-def _named(models: Sequence[Fit | FilePath] | Mapping[str, Fit | FilePath]) -> dict[str, Fit]:
+def by_name(models: Sequence[Fit | FilePath] | Mapping[str, Fit | FilePath]) -> dict[str, Fit]:
     if not isinstance(models, Mapping):
         models = {
             str(model) if isinstance(model, str | os.PathLike) else f"model {i}": model
@@ -112,6 +115,7 @@ def compare(
     models: Sequence[Fit | FilePath] | Mapping[str, Fit | FilePath],
     demos: "DemosLike | None" = None,
     *,
+    attributes: "TableLike | None" = None,
     columns: Names | None = None,
     encoding: str | None = None,
 ) -> Comparison:
@@ -120,6 +124,7 @@ def compare(
     Args:
         models: Fits or model files, as a list or by name.
         demos: Held-out episodes or trips, on which behaviour cloning is scored too.
+        attributes: As for `fit`, for those episodes.
         columns: Other names for that table's columns.
         encoding: That of a text file which is not UTF-8.
 
@@ -131,18 +136,20 @@ def compare(
         >>> ulterior.compare({"full": model, "smaller": smaller}).pairs["test"].item()
         'likelihood ratio, 1 df'
     """
-    fits = _named(models)
+    fits = by_name(models)
+    if demos is None and attributes is not None:
+        raise InputError("`attributes` has no effect without `demos`.")
     first, *_ = fits.values()
     notes = [f"{name} did not converge." for name, fit in fits.items() if not fit.trustworthy]
     scores: dict[str, Score] = {}
-    cloning = None
+    cloning, design = None, Design()
     if demos is not None:
         # Models that know different moves would each leave out others, and their scores could not be compared.
         known = [fit.world.seen_moves for fit in fits.values()]
         whole = any(moves is not None for moves in known) and not all(_same(moves, known[0]) for moves in known)
         for name, fit in fits.items():
-            episodes = fit.read(demos, columns, encoding, whole)
-            scores[name] = score(fit, episodes)
+            episodes = fit.read(demos, columns, encoding, whole, attributes)
+            scores[name], design = score(fit, episodes), episodes.design
             cloning = cloning or _cloning(fit, episodes)
             notes += [note for note in episodes.notes if note not in notes]
             if episodes.digest == fit.record.digest:
@@ -156,7 +163,7 @@ def compare(
     if cloning is not None:
         rows.append({"model": "behaviour cloning", "held_out": cloning})
     pairs = [
-        {"first": a, "second": b, **_pair(fits[a], fits[b], [scores[a], scores[b]] if scores else [])}
+        {"first": a, "second": b, **_pair(fits[a], fits[b], [scores[a], scores[b]] if scores else [], design)}
         for a, b in combinations(fits, 2)
     ]
     return Comparison(pl.DataFrame(rows), pl.DataFrame(pairs), tuple(notes))

@@ -1,21 +1,15 @@
 """Tests between two models, each given only where its size is right."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg import eigvalsh, null_space
 from scipy.special import chdtrc, chdtri, ndtr
 
+from ..data.design import Design
 from ..data.features import Features
 from ..errors import InputError
 from ..kernels.jit import Array
 from ..results.fit import Fit
-
-
-class Test(NamedTuple):
-    test: str = "none is valid"
-    statistic: float | None = None
-    p_value: float | None = None
+from ..results.intervals import Test
 
 
 def free_parameters(fit: Fit) -> int | None:
@@ -25,17 +19,23 @@ def free_parameters(fit: Fit) -> int | None:
 
 def same_data(first: Fit, second: Fit) -> bool:
     one, other = first.record, second.record
-    return one.digest == other.digest and np.array_equal(one.starts.weights, other.starts.weights)
+    return (
+        one.digest == other.digest
+        and one.starts.weights.shape == other.starts.weights.shape
+        and np.allclose(one.starts.weights, other.starts.weights)
+    )
 
 
 def _embedding(small: Fit, large: Fit) -> Array | None:
     """The larger model's free parameters × the smaller's, if each of its rewards is one of the larger's; else None."""
     rules = small.model.choice, large.model.choice
-    if not (small.model.reward.linear and large.model.reward.linear and small.world.within(large.world, rules)):
+    if not (
+        small.model.reward.linear and large.model.reward.linear and small.world.plain.within(large.world.plain, rules)
+    ):
         return None
     selection = small.features.selection
     try:
-        alike = large.world.adopt(small.world, selection)
+        alike = large.world.adopt(small.world.plain, selection)
         moves = alike.same_moves(large.world)[:: 1 + large.world.moves // 100_000]
         values = Features(alike, selection).values[:, moves]
     except InputError:
@@ -76,17 +76,22 @@ def _design_effects(fit: Fit, embedding: Array | None = None) -> Array | None:
 def _likelihood_ratio(large: Fit, embedding: Array, gain: float, freedom: int) -> Test:
     """Where episodes differ more than the model allows, the plain test rejects too often. Rao and Scott's does not."""
     statistic, effects = 2 * max(gain, 0.0), _design_effects(large, embedding)
-    by_chance = 2.5 * np.sqrt(2 / (large.record.episodes * freedom))
-    if effects is None or not len(effects) or effects.mean() < 1 + max(by_chance, 0.1):
+    by_chance = 2.5 * np.sqrt(2 / (large.record.units * freedom))
+    is_plain = large.record.design.is_plain
+    if effects is None and not is_plain:
+        return Test()
+    if effects is None or not len(effects) or (is_plain and effects.mean() < 1 + max(by_chance, 0.1)):
         return Test(f"likelihood ratio, {freedom} df", statistic, float(chdtrc(freedom, statistic)))
     statistic *= effects.sum() / (effects @ effects)
     matched = effects.sum() ** 2 / (effects @ effects)
     return Test(f"likelihood ratio, adjusted, {matched:.3g} df", float(statistic), float(chdtrc(matched, statistic)))
 
 
-def _vuong(name: str, differences: Array, weights: Array, penalty: float = 0.0, least_variance: float = 1e-12) -> Test:
-    variance = weights @ (differences - np.average(differences, weights=weights)) ** 2
-    if variance <= least_variance or weights.sum() < 10:
+def _vuong(
+    name: str, differences: Array, weights: Array, design: Design, penalty: float = 0.0, least_variance: float = 1e-12
+) -> Test:
+    variance = design.variance(weights, (differences - np.average(differences, weights=weights))[:, None]).item()
+    if variance <= least_variance or design.size(weights) < 10:
         return Test()
     statistic = float((weights @ differences - penalty) / np.sqrt(variance))
     return Test(name, statistic, float(2 * ndtr(-abs(statistic))))
@@ -113,9 +118,10 @@ def in_sample(first: Fit, second: Fit) -> Test | None:
     # differences is at most a χ² on all their parameters, times the square of the largest design effect.
     largest = max(effects.max(initial=1), other_effects.max(initial=1))
     least_variance = largest**2 * chdtri(sizes[0] + sizes[1], 0.001)
-    test = _vuong("Vuong", differences, weights, (effects.sum() - other_effects.sum()) / 2, least_variance)
+    penalty = (effects.sum() - other_effects.sum()) / 2
+    test = _vuong("Vuong", differences, weights, first.record.design, penalty, least_variance)
     return None if test.statistic is None else test
 
 
-def held_out(differences: Array, weights: Array) -> Test:
-    return _vuong("Vuong, held out", differences, weights)
+def held_out(differences: Array, weights: Array, design: Design) -> Test:
+    return _vuong("Vuong, held out", differences, weights, design)

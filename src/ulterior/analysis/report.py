@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from ..data.files import FilePath, check_writable, write_text
+from ..errors import InputError
 from ..results.fit import Fit
-from ..results.summary import Summary, html_table
+from ..results.summary import Summary, html_table, rounded
 from . import charts, evidence
 
 
@@ -47,9 +49,9 @@ def _weights(fit: Fit) -> _Section:
     if not fit.model.reward.is_named:
         lead += f" These are only the linear part of a {fit.model.reward.kind} reward."
     if fit.record.totals is None:  # Its features then have no scale to show them on.
-        return _Section("What matters", lead, [fit.weight_table()])
+        return _Section("What matters", lead, [rounded(fit.weight_table())])
     chart = _Picture(charts.weights(fit), "Weights on a common scale, to show which features matter most.")
-    return _Section("What matters", lead, [fit.weight_table()], [chart])
+    return _Section("What matters", lead, [rounded(fit.weight_table())], [chart])
 
 
 def _of_kind(fit: Fit) -> Iterator[_Section]:
@@ -67,8 +69,10 @@ def _of_kind(fit: Fit) -> Iterator[_Section]:
         yield _Section(
             "What the network learned", "Importance is the spread in reward that a feature causes.", [ranked], curves
         )
-    if fit.record.tally is not None:
+    cells = None
+    with suppress(InputError):  # Not every fit predicts counts.
         cells = evidence.cells(fit)
+    if cells is not None:
         pictures = [
             _Picture(
                 charts.observed_against_predicted(fit, cells=cells), "Each point is a link, or a state and action."
@@ -98,7 +102,9 @@ def _sections(fit: Fit) -> Iterator[_Section]:
         for section in _of_kind(kind):
             yield section._replace(title=f"Kind {number}: {section.title}") if fit.is_mixture else section
     if fit.parameters:
-        yield _Section("Other parameters", "They were estimated together with the weights.", [fit.parameter_table()])
+        yield _Section(
+            "Other parameters", "They were estimated together with the weights.", [rounded(fit.parameter_table())]
+        )
     rounds = fit.estimate.diagnostics.rounds
     if rounds is not None and len(rounds):
         chart = _Picture(charts.rounds(fit), "Progress of the fit.")

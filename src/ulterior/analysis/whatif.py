@@ -1,12 +1,15 @@
 """What a fitted reward predicts in a changed world."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from ..data.features import position
 from ..data.formats import TableLike
 from ..data.plain import plain
 from ..data.reader import Names, Reader
@@ -15,11 +18,16 @@ from ..kernels.jit import Array
 from ..options import Options
 from ..results.fit import Fit
 from ..results.intervals import Interval
-from ..results.summary import Shown, Summary, cell
-from ..worlds.base import BaseWorld, Outlook, same_rows
+from ..results.summary import Shown, Summary, rounded
+from ..worlds.base import BaseWorld, Outlook
 from ..worlds.network.names import Place
 from ..worlds.network.sources import LinksLike
 from ..worlds.tabular.planning import StartLike
+from ..worlds.tabular.world import FeatureTables
+from .forecasts import Layout, Side, changes
+from .natural import Question
+
+MOST_GROUPS = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +44,7 @@ class WhatIf(Shown):
         level: Of the intervals.
         warnings: Notes on the answer.
         world: The changed one.
+        units: The feature that values are measured in, if any.
 
     Example:
         >>> ulterior.what_if(driving, change={"link": [7], "minutes": [3.0]}).table.columns
@@ -50,102 +59,102 @@ class WhatIf(Shown):
     level: float
     warnings: tuple[str, ...]
     world: BaseWorld
+    units: str | None
+    _question: Question
+    _columns: list[str]  # that were set
+
+    @cached_property
+    def shares(self) -> pl.DataFrame:
+        """Each action's share of the decisions, and the mean of each state column over them, with no discount.
+
+        Example:
+            >>> ulterior.what_if(model, set={"f0": "2 * f0"}).shares.row(0)[0]
+            'share(north)'
+        """
+        return self._question.shares()
+
+    @cached_property
+    def by_step(self) -> pl.DataFrame:
+        """`shares` at each step, among the episodes that are still going.
+
+        Example:
+            >>> ulterior.what_if(model, set={"f0": "2 * f0"}, steps=3).by_step.shape
+            (12, 7)
+        """
+        return self._question.by_step()
+
+    @cached_property
+    def elasticities(self) -> pl.DataFrame:
+        """Of each of the `shares`, where `set` multiplied one column by one number: Δ log share / Δ log column.
+
+        Example:
+            >>> ulterior.what_if(model, set={"f0": "1.01 * f0"}).elasticities.columns
+            ['quantity', 'elasticity', 'low', 'high']
+        """
+        return self._question.elasticities(self._columns)
+
+    def by_group(self, attribute: str) -> pl.DataFrame:
+        """The value and the `shares`, for the episodes that have each value of an attribute.
+
+        Args:
+            attribute: One that the model holds.
+
+        Returns:
+            The attribute and the quantity, then before, after, change, low and high.
+
+        Example:
+            >>> both = ulterior.fit(demos.with_columns(odd=pl.col("episode") % 2), world, use="f0, f1, odd*f0")
+            >>> ulterior.what_if(both, set={"f0": "2 * f0"}).by_group("odd").shape
+            (10, 7)
+        """
+        labels, codes = self._question.before.world.attribute(attribute)
+        if len(labels) > MOST_GROUPS:
+            raise InputError(f"{attribute!r} has {len(labels):,} values, and the limit for `group` is {MOST_GROUPS}.")
+        tables = []
+        for code in range(len(labels)):
+            question = self._question.among(codes == code)
+            table = question.value() if self.actions is None else pl.concat([question.value(), question.shares()])
+            tables.append(table.select(pl.lit(labels[code]).alias(attribute), pl.all()))
+        return pl.concat(tables)
+
+    def _natural(self) -> dict[str, pl.DataFrame]:
+        tables = {}
+        for name in ("shares", "elasticities"):
+            with suppress(InputError):  # Not every world or change has them.
+                tables[name] = getattr(self, name)
+        return tables
 
     def summary(self) -> Summary:
-        largest = self.table.sort(pl.col("change").abs(), descending=True).head(10)
-        tables = [("The largest changes", largest.drop("probability_before", "probability_after", strict=False))]
+        captions = {"shares": "Shares of the decisions, and means over them", "elasticities": "Elasticities"}
+        tables = [(captions[name], table) for name, table in self._natural().items()]
         if self.actions is not None:
-            tables.insert(0, ("Discounted visits an episode, by action", self.actions))
-        change, low, high = map(cell, self.value_change)
+            tables.append(("Discounted visits an episode, by action", self.actions))
+        if self.actions is None or len(self.actions) < len(self.table):
+            largest = self.table.sort(pl.col("change").abs(), descending=True).head(10)
+            tables.append(
+                ("The largest changes", largest.drop("probability_before", "probability_after", strict=False))
+            )
+        before, after, change, low, high = (
+            f"{x:.5g}" for x in (self.value_before, self.value_after, *self.value_change)
+        )
         if not np.isnan(self.value_change.low):
             change += f" ({self.level:.0%} interval {low} to {high})"
-        facts = (
-            ("value an episode", f"{cell(self.value_before)} before, {cell(self.value_after)} after"),
-            ("change", change),
-        )
-        return Summary("What if", facts=facts, tables=tuple(tables), warnings=self.warnings)
+        units = "" if self.units is None else f", in units of {self.units}"
+        facts = (("value an episode", f"{before} before, {after} after{units}"), ("change", change))
+        shown = tuple((caption, rounded(table)) for caption, table in tables)
+        return Summary("What if", facts=facts, tables=shown, warnings=self.warnings)
 
     def to_dict(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in ("value_before", "value_after", "actions", "table", "warnings")}
-        return plain({"value_change": self.value_change._asdict(), **values})
-
-
-class _Side:
-    """One world's outlook, as a function of the model's named parameters."""
-
-    def __init__(self, fit: Fit, scope: Options, reader: Reader) -> None:
-        self.fit = fit
-        self.forecasters = [kind.behaviour.forecaster(scope, reader) for kind in fit.kinds]
-        self.keys = self.forecasters[0].keys
-
-    def outlook(self, named_values: Array) -> Outlook:
-        model, values = self.fit.model, self.fit.estimate.values.copy()
-        values[model.named.positions] = named_values
-        contexts = zip(self.forecasters, model.reward_values(values), model.choice_values(values), strict=True)
-        kinds = [forecaster.predict(model.reward.by_move(reward), choice) for forecaster, reward, choice in contexts]
-        shares = model.shares(values)
-        value, amounts, probabilities = zip(*kinds, strict=True)
-        mixed = None if probabilities[0] is None else shares @ np.array(probabilities)
-        return Outlook(float(shares @ value), shares @ np.array(amounts), mixed)
-
-
-class _Layout(NamedTuple):
-    """The rows of an answer: the old world's, then those that only the new one has."""
-
-    keys: pl.DataFrame
-    rows: tuple[Array, Array]  # of each side's keys
-    actions: pl.Series | None
-    action_of: Array
-
-    @classmethod
-    def of(cls, old: pl.DataFrame, new: pl.DataFrame) -> "_Layout":
-        rows = same_rows(old, new)
-        added = np.flatnonzero(rows < 0)
-        rows = np.where(rows < 0, len(old) + np.cumsum(rows < 0) - 1, rows)
-        keys = pl.concat([old, new[added]], how="vertical_relaxed")
-        if "action" not in keys.columns:
-            return cls(keys, (np.arange(len(old)), rows), None, np.empty(0, int))
-        action_of = keys["action"].rank("dense").to_numpy().astype(int) - 1
-        return cls(keys, (np.arange(len(old)), rows), keys["action"].unique().sort(), action_of)
-
-    def by_row(self, side: int, values: Array) -> Array:
-        return np.bincount(self.rows[side], values, len(self.keys))
-
-    def flatten(self, side: int, outlook: Outlook) -> Array:
-        """The value, each row's amount, and each action's."""
-        amounts = self.by_row(side, outlook.amounts)
-        by_action = np.empty(0) if self.actions is None else np.bincount(self.action_of, amounts)
-        return np.concatenate([[outlook.value], amounts, by_action])
-
-
-def _shifts(fit: Fit, level: float) -> tuple[list[Array], float] | None:
-    """Independent changes of the named parameters, of one standard error each, and how many make the interval."""
-    named, spread = fit.model.named, fit.uncertainty(level)
-    errors = np.sqrt(np.diag(spread.covariance))
-    varies = ~named.is_fixed & (named.is_weight | (errors > 0))
-    covariance = spread.covariance[np.ix_(varies, varies)]
-    if not varies.any() or not np.isfinite(covariance).all():
-        return None
-    sizes = np.where(errors[varies] > 0, errors[varies], 1)
-    variances, axes = np.linalg.eigh(covariance / np.outer(sizes, sizes))
-    shifts = np.zeros((len(variances), len(varies)))
-    shifts[:, varies] = (axes * np.sqrt(np.maximum(variances, 0))).T * sizes
-    return list(shifts), spread.quantile
-
-
-def _step(fit: Fit, shift: Array) -> float:
-    """How much of a shift a slope is taken over. Best routes jump, so for them it is all of it."""
-    others = ~fit.model.named.is_weight
-    step = 1.0 if fit.log_likelihood is None else 1e-3
-    room = 1 - fit.estimate.named_values[others]  # A discount must stay below 1.
-    return min(step, (0.01 * room / np.maximum(np.abs(shift[others]), 1e-300)).min(initial=step))
+        return plain({"value_change": self.value_change._asdict(), **values, **self._natural()})
 
 
 def what_if(
     model: Fit,
     world: BaseWorld | None = None,
     *,
-    features: "TableLike | None" = None,
+    set: Mapping[str, str] | None = None,
+    features: "FeatureTables | None" = None,
     transitions: "TableLike | None" = None,
     close: Place | Iterable[Place] | None = None,
     change: "TableLike | None" = None,
@@ -155,6 +164,8 @@ def what_if(
     start: StartLike = None,
     demand: "TableLike | None" = None,
     by: str | None = None,
+    steps: int | None = None,
+    units: str | None = None,
     level: float = 0.95,
     columns: Names | None = None,
     encoding: str | None = None,
@@ -167,6 +178,7 @@ def what_if(
     Args:
         model: A fit of a tabular world or a network.
         world: The changed world, whole; or else give what changes.
+        set: {column: expression} for features or attributes. Each reads the columns as they were before.
         features: A tabular world's new features.
         transitions: Its new dynamics.
         close: Links that can no longer be entered.
@@ -175,8 +187,10 @@ def what_if(
         turns: Its turns.
         nodes: Its nodes.
         start: The first state, or {state: probability}. By default episodes start as the demonstrations did.
-        demand: Origin, destination and [demand]; by default the fitted trips.
+        demand: Origin, destination, [demand] and perhaps attributes; by default the fitted trips.
         by: Whether its places are "link"s or "node"s.
+        steps: How many decisions `shares` follows each episode for; by default as many as the longest had.
+        units: A feature, such as money, to measure values in.
         level: Of the intervals.
         columns: Other names for these tables' columns.
         encoding: That of text files which are not UTF-8.
@@ -191,52 +205,70 @@ def what_if(
     """
     if not isinstance(model, Fit):
         raise InputError(f"A what-if needs a fit, not a {type(model).__name__}.")
-    changes = Options(
-        features=features, transitions=transitions, close=close, change=change, links=links, turns=turns, nodes=nodes
-    )
-    scope = Options(start=start, demand=demand, by=by)
+    if set is not None and not isinstance(set, Mapping):
+        raise InputError("`set` takes {column: expression}.")
+    tables = {"features": features, "transitions": transitions, "links": links, "turns": turns, "nodes": nodes}
+    edits = Options(set=set or None, close=close, change=change, **tables)
     reader = Reader(columns, model.columns, encoding)
-    changed = model.on(model.world.changed(changes, reader) if world is None else world)
-    changes.refuse_rest(f"here, {model.world.where}" if world is None else "when the changed world is given whole")
-    sides = [_Side(fit, scope, reader) for fit in (model, changed)]
+    model, scope = model.for_demand(Options(start=start, demand=demand, by=by), reader)
+    changed = model.on(model.world.changed(edits, reader) if world is None else world)
+    edits.refuse_rest(f"here, {model.world.where}" if world is None else "when the changed world is given whole")
+    steps = Options(steps=steps).whole("steps", least=1) or None
+    question = Question(model, changed, scope, reader, level, steps, _slot(model, units))
+    sides = question.sides()
+    if steps is not None and sides[0].forecasters[0].adds_up:
+        raise InputError("`steps` has no effect on a network.")
     scope.refuse_rest(model.world.where)
     reader.check_used()
-    return _answer(model, changed, sides, level)
+    return _answer(question, sides, list(set or ()), units)
 
 
-def _answer(model: Fit, changed: Fit, sides: list[_Side], level: float) -> WhatIf:
-    layout, values = _Layout.of(sides[0].keys, sides[1].keys), model.estimate.named_values
-    outlooks = [side.outlook(values) for side in sides]
-    before, after = (layout.flatten(i, outlook) for i, outlook in enumerate(outlooks))
-    change, notes = after - before, list(model.failure)
+def _slot(model: Fit, units: str | None) -> int | None:
+    if units is None:
+        return None
+    reward = model.model.reward
+    slot = position(units, reward.names)
+    if not reward.is_named or not model.model.reward_values(model.estimate.values)[:, slot].all():
+        raise InputError(f"`units` needs a linear reward in which {units!r} has a weight that is not 0.")
+    selection = reward.features.selection
+    column = selection.terms[slot].column
+    rivals = [item for item in selection.columns if item != column and column in selection.mentioned_by(item)]
+    if rivals:
+        raise InputError(f"`units`: a unit of {units!r} has no one worth, since it is also in {listing(rivals)}.")
+    return slot
 
-    def slope(shift: Array) -> Array:
-        step = _step(model, shift)
-        old, new = (layout.flatten(i, side.outlook(values + step * shift)) for i, side in enumerate(sides))
-        return (new - old - change) / step
 
-    margin: Array | float = np.nan
-    if spread := _shifts(model, level):
-        shifts, quantile = spread
-        margin = quantile * np.sqrt(sum(slope(shift) ** 2 for shift in shifts))
-    else:
-        notes.append("There are no intervals: they need a linear reward whose weights all have errors.")
-    if np.abs(change).max() < 1e-9:
-        notes.append(
-            f"Nothing changes. The reward uses only {listing(model.features.selection.columns) or 'its own effects'}."
-        )
-    notes += model.world.differences(changed.world)
+def _answer(question: Question, sides: list[Side], columns: list[str], units: str | None) -> WhatIf:
+    model, layout = question.before, Layout.of(sides[0].keys, sides[1].keys)
+    actions = layout.keys["action"] if "action" in layout.keys.columns else None
+    action_of = None if actions is None else actions.rank("dense").to_numpy().astype(int) - 1
 
-    frame = pl.DataFrame(
-        {"before": before, "after": after, "change": change, "low": change - margin, "high": change + margin}
+    def flattened(outlooks: list[Outlook]) -> Array:
+        """For each side: the value, each row's amount, and each action's."""
+        amounts = [layout.by_row(side, outlook.amounts) for side, outlook in enumerate(outlooks)]
+        by_action = [np.empty(0) if action_of is None else np.bincount(action_of, rows) for rows in amounts]
+        return np.hstack([[[outlook.value] for outlook in outlooks], amounts, by_action])
+
+    outlooks = [side.outlook(model.estimate.named_values) for side in sides]
+    frame = changes(
+        model, lambda values: flattened([side.outlook(values) for side in sides]), question.level, flattened(outlooks)
     )
+    value_before, value_after, *interval = frame.row(0)
+    notes = list(model.failure)
+    if np.isnan(interval[1]):
+        notes.append("There are no intervals: they need a linear reward whose weights all have errors.")
+    if np.abs(frame["change"].to_numpy()).max() < 1e-9:
+        used = listing(model.features.selection.columns) or "its own effects"
+        notes.append(f"Nothing changes. The reward uses only {used}.")
+    notes += model.world.differences(question.after.world)
+
     size = len(layout.keys)
     table = layout.keys.hstack(frame[1 : 1 + size].fill_nan(None))
     for side, (name, outlook) in enumerate(zip(("probability_before", "probability_after"), outlooks, strict=True)):
         if outlook.probabilities is not None:
             table = table.with_columns(pl.Series(name, layout.by_row(side, outlook.probabilities)))
-    actions = (
-        None if layout.actions is None else pl.DataFrame([layout.actions]).hstack(frame[1 + size :].fill_nan(None))
+    by_action = None if actions is None else actions.unique().sort().to_frame().hstack(frame[1 + size :].fill_nan(None))
+    values = value_before, value_after, Interval(*interval)
+    return WhatIf(
+        table, by_action, *values, question.level, tuple(notes), question.after.world, units, question, columns
     )
-    value_before, value_after, *interval = frame.row(0)
-    return WhatIf(table, actions, value_before, value_after, Interval(*interval), level, tuple(notes), changed.world)

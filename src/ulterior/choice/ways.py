@@ -129,5 +129,5 @@ class Ways(NamedTuple):
             lattice.backward(
                 self.lattice.edges, self.lattice.marks, weights, alpha, totals, frequency[self.open], counts
             )
-        used = certain > 0
+        used = certain != 0
         return float(certain[used] @ weights[used] + frequency[self.open] @ totals), counts

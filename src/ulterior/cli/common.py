@@ -7,13 +7,14 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..errors import FitWarning, InputError
+from ..options import split_names
 from .flags import as_flags
 
 if TYPE_CHECKING:
@@ -27,12 +28,20 @@ Model = Annotated[Path, typer.Argument(help="A model file, from `ulterior fit --
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Columns = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="OURS=YOURS", help="Your name for a column, as in episode=bus_id. Repeatable."),
+    typer.Option(
+        "--column",
+        metavar="OURS=YOURS",
+        help="Your name for a column, as in episode=bus_id; weight= turns one off. Repeatable.",
+    ),
 ]
 Encoding = Annotated[str | None, typer.Option(help="Of text files that are not UTF-8, such as cp1252 or utf-16.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="Makes the random draws repeatable.")]
 By = Annotated[
     str | None, typer.Option(help="Whether places are given by `link` or by `node`. Default: as the fitted trips were.")
+]
+Attributes = Annotated[Path | None, typer.Option(help="A table by episode, trip or person, with more attributes.")]
+Given = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="An attribute's value, for everybody. Repeatable.")
 ]
 PICTURES = (".png", ".svg", ".pdf")
 
@@ -44,7 +53,7 @@ def option(text: str, panel: str | None = None, *names: str, **more: Any) -> Any
 def numbers(items: list[str] | None, flag: str) -> dict[str, float] | None:
     """From NAME=NUMBER, repeated or joined by commas."""
     values: dict[str, float] = {}
-    for item in (part for given in items or () for part in given.split(",")):
+    for item in (part for given in items or () for part in split_names(given)):
         name, _, value = map(str.strip, item.rpartition("="))
         try:
             if not name or name in values:
@@ -55,14 +64,19 @@ def numbers(items: list[str] | None, flag: str) -> dict[str, float] | None:
     return values or None
 
 
-def column_names(items: list[str] | None) -> dict[str, str] | None:
-    names: dict[str, str] = {}
+def assignments(items: list[str] | None, flag: str) -> dict[str, str] | None:
+    """From NAME=TEXT, repeated."""
+    values: dict[str, str] = {}
     for item in items or ():
-        ours, _, theirs = map(str.strip, item.partition("="))
-        if not ours or not theirs or ours in names:
-            raise InputError(f"--column {item}: expected OURS=YOURS, once for each name.")
-        names[ours] = theirs
-    return names or None
+        name, equals, text = map(str.strip, item.partition("="))
+        if not name or not equals or name in values:
+            raise InputError(f"{flag} {item}: expected NAME=VALUE, once for each name.")
+        values[name] = text
+    return values or None
+
+
+def column_names(items: list[str] | None) -> dict[str, str] | None:
+    return assignments(items, "--column")
 
 
 def check_output(out: Path | None, *inputs: object) -> None:
@@ -106,13 +120,18 @@ def working() -> Iterator[Callable[[str], None]]:
         signal.signal(signal.SIGINT, handler or signal.default_int_handler)
 
 
-def loaded(path: Path) -> "Fit":
+def loaded(path: Path, given: list[str] | None = None) -> "Fit":
     from ..fitting import load
 
     model = load(path)
     if not model.trustworthy:
         print(f"Warning: {path} holds a fit that did not converge.", file=sys.stderr)
-    return model
+    values: dict[str, float | str] = {}
+    for name, text in (assignments(given, "--given") or {}).items():
+        values[name] = text
+        with suppress(ValueError):
+            values[name] = float(text)
+    return model.given(values)
 
 
 def print_json(content: dict[str, Any]) -> None:

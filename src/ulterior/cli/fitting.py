@@ -10,6 +10,7 @@ import typer
 from ..errors import InputError
 from .common import (
     AsJson,
+    Attributes,
     Columns,
     Encoding,
     Model,
@@ -68,7 +69,9 @@ def fit(
     transitions: Annotated[
         Path | None, option("state, action, next_state, probability. Without it they are estimated.", TABULAR)
     ] = None,
-    features: Annotated[Path | None, option("state, optionally action, and one column a feature.", TABULAR)] = None,
+    features: Annotated[
+        list[Path] | None, option("state, action or both, and one column a feature. Repeatable.", TABULAR)
+    ] = None,
     discount: Annotated[str | None, option("From 0 to 1, or `estimate`.", TABULAR, metavar="G")] = None,
     horizon: Annotated[int | None, option("The number of decisions in a whole episode.", TABULAR)] = None,
     clock: Annotated[
@@ -79,6 +82,10 @@ def fit(
         list[str] | None,
         option("Cut a numeric column into states, or actions. Repeatable.", TABULAR, "--bin", metavar="COLUMN=WIDTH"),
     ] = None,
+    available: Annotated[
+        str | None, option("Which choices exist; on a network, which links and turns.", TABULAR, metavar="EXPR")
+    ] = None,
+    terminal: Annotated[str | None, option("Which states end an episode.", TABULAR, metavar="EXPR")] = None,
     links: Annotated[
         Path | None, option("link, from_node, to_node and features; or TNTP, GraphML, or a GMNS folder.", NETWORK)
     ] = None,
@@ -101,8 +108,10 @@ def fit(
     ] = None,
     reward: Annotated[str | None, option("linear (default with features), tabular or neural.", REWARD)] = None,
     use: Annotated[
-        str | None, option("The feature columns. Default: all; a network needs it.", REWARD, metavar="A,B")
+        str | None,
+        option("Columns and expressions, as in `time, log(length)`. Default: all columns.", REWARD, metavar="A,B"),
     ] = None,
+    attributes: Attributes = None,
     categories: Annotated[str | None, option("Numeric columns to take as categories.", REWARD, metavar="A,B")] = None,
     fix: Annotated[list[str] | None, option("Hold a weight fixed. Repeatable.", REWARD, metavar="NAME=WEIGHT")] = None,
     ridge: Annotated[float | None, option("A penalty on the standardised weights.", REWARD)] = None,
@@ -130,7 +139,7 @@ def fit(
         bool, option("Keep the features' own units, as the textbooks do.", MARGIN, "--no-scaling")
     ] = False,
     tolerance: Annotated[float | None, option("The relative gap between the bounds at which to stop.", MARGIN)] = None,
-    bootstrap: Annotated[int | None, option("Bootstrap draws over episodes, such as 200.", TRUST)] = None,
+    bootstrap: Annotated[int | None, option("Bootstrap draws over episodes or people, such as 200.", TRUST)] = None,
     folds: Annotated[int | None, option("Cross-validate over this many folds of episodes.", TRUST)] = None,
     max_iterations: Annotated[int | None, option("Stop after this many iterations, rounds or steps.", TRUST)] = None,
     scheduler: Annotated[str | None, option("The address of a Dask scheduler that you trust.", TRUST)] = None,
@@ -155,7 +164,8 @@ def fit(
     given |= {"bins": numbers(bins, "--bin"), "fix": numbers(fix, "--fix"), "columns": column_names(column)}
     automatic = out.with_name(out.name + ".checkpoint") if env and out and not checkpoint else None
     given |= {"scaling": not no_scaling, "checkpoint": checkpoint or automatic}
-    check_output(out, *given.values())
+    given["features"] = features or None
+    check_output(out, *given.values(), *(features or ()))
     with working() as progress, ExitStack() as stack:
         from .. import fitting
 

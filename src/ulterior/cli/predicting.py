@@ -11,8 +11,10 @@ from .common import (
     By,
     Columns,
     Encoding,
+    Given,
     Model,
     Seed,
+    assignments,
     check_output,
     column_names,
     emit,
@@ -32,8 +34,8 @@ Demand = Annotated[Path | None, option("origin, destination, demand; or TNTP. De
 Places = Annotated[str, typer.Argument(help="Links or nodes in travel order, joined by commas.", show_default=False)]
 
 
-def _routes(path: Path, by: str | None, kind: int | None) -> "Routes":
-    model = loaded(path)
+def _routes(path: Path, by: str | None, kind: int | None, given: list[str] | None) -> "Routes":
+    model = loaded(path, given)
     if not model.is_mixture and kind is not None:
         raise InputError("--kind is for mixtures.")
     if model.is_mixture and (kind is None or kind > len(model.kinds)):
@@ -45,20 +47,28 @@ def simulate(
     model: Model,
     episodes: Annotated[int, option("How many episodes or trips.", min=1)],
     out: Annotated[Path, option("The table to write: .csv or .parquet.")],
+    steps: Annotated[int | None, option("The most decisions in each. Default: as the fitted episodes had.")] = None,
+    given: Given = None,
     seed: Seed = None,
 ) -> None:
     """Write a table of episodes or trips drawn from a model."""
     check_output(out, model)
     with working():
-        fit = loaded(model)
-        table = fit.simulate(episodes, seed=seed)
+        fit = loaded(model, given)
+        table = fit.simulate(episodes, steps=steps, seed=seed)
     emit(table, out, world=fit.world)
 
 
 def what_if(
     model: Model,
+    settings: Annotated[
+        list[str] | None,
+        option(
+            "Change a feature or an attribute, as in `cost=cost*1.1`. Repeatable.", None, "--set", metavar="NAME=EXPR"
+        ),
+    ] = None,
     transitions: Annotated[Path | None, option("Other dynamics.")] = None,
-    features: Annotated[Path | None, option("Other features, such as a new price.")] = None,
+    features: Annotated[list[Path] | None, option("Other features, such as a new price. Repeatable.")] = None,
     links: Annotated[Path | None, option("A whole other network.")] = None,
     turns: Annotated[Path | None, option("Its turns.")] = None,
     nodes: Annotated[Path | None, option("Its nodes.")] = None,
@@ -67,20 +77,30 @@ def what_if(
     start: Annotated[str | None, option("The first state. Default: as the demonstrations began.")] = None,
     demand: Demand = None,
     by: By = None,
+    given: Given = None,
+    steps: Annotated[int | None, option("How many decisions to follow each episode for.")] = None,
+    units: Annotated[str | None, option("A feature, such as money, to measure values in.")] = None,
+    by_step: Annotated[bool, option("Give shares and means at each step.", None, "--by-step")] = False,
+    group: Annotated[str | None, option("Give values, shares and means for each value of an attribute.")] = None,
     column: Columns = None,
     encoding: Encoding = None,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Apply a model's reward to a changed world, and show what changes, with intervals."""
-    check_output(out, model, transitions, features, links, turns, nodes, change, demand)
+    check_output(out, model, transitions, *(features or ()), links, turns, nodes, change, demand)
+    if by_step and group is not None:
+        raise InputError("Give --by-step or --group, not both.")
     with working():
         from ..analysis import whatif
 
-        fit = loaded(model)
+        fit = loaded(model, given)
         result = whatif.what_if(
             fit,
-            features=features,
+            set=assignments(settings, "--set"),
+            features=list(features) if features else None,
+            steps=steps,
+            units=units,
             transitions=transitions,
             close=close.split(",") if close else None,
             change=change,
@@ -93,6 +113,10 @@ def what_if(
             columns=column_names(column),
             encoding=encoding,
         )
+        table = result.by_step if by_step else None if group is None else result.by_group(group)
+    if table is not None:
+        emit(table, out, as_json)
+        return
     if out is not None:
         emit(result.table, out, world=result.world if links else fit.world, column="change")
     show(result, as_json)
@@ -105,6 +129,7 @@ def route(
     samples: Annotated[int | None, option("Draw this many routes, in place of the most likely one.", min=1)] = None,
     by: By = None,
     kind: Kind = None,
+    given: Given = None,
     seed: Seed = None,
     out: Out = None,
     as_json: AsJson = False,
@@ -114,7 +139,7 @@ def route(
         raise InputError("--seed has no effect without --samples.")
     check_output(out, model)
     with working():
-        routes = _routes(model, by, kind)
+        routes = _routes(model, by, kind, given)
         if samples is None:
             table = routes.best(origin, destination)
         else:
@@ -122,12 +147,14 @@ def route(
     emit(table, out, as_json, routes.network)
 
 
-def probability(model: Model, places: Places, by: By = None, kind: Kind = None, as_json: AsJson = False) -> None:
+def probability(
+    model: Model, places: Places, by: By = None, kind: Kind = None, given: Given = None, as_json: AsJson = False
+) -> None:
     """The probability of a whole route, given its two ends."""
     import math
 
     with working():
-        value = _routes(model, by, kind).log_probability(places.split(","))
+        value = _routes(model, by, kind, given).log_probability(places.split(","))
     if as_json:
         print_json({"probability": math.exp(value), "log_probability": value})
     else:
@@ -138,6 +165,7 @@ def flows(
     model: Model,
     demand: Demand = None,
     by: By = None,
+    given: Given = None,
     column: Columns = None,
     encoding: Encoding = None,
     out: Out = None,
@@ -148,7 +176,7 @@ def flows(
     with working():
         from ..data.reader import Reader
 
-        fit = loaded(model)
+        fit = loaded(model, given)
         result = fit.read_flows(demand, by, Reader(column_names(column), encoding=encoding))
     emit(result, out, as_json, fit.world)
 
@@ -159,9 +187,10 @@ def destination(
     top: Annotated[int, typer.Option(min=1, help="How many destinations to list.")] = 10,
     by: By = None,
     kind: Kind = None,
+    given: Given = None,
     as_json: AsJson = False,
 ) -> None:
     """The likely destinations of a trip that began like this, among those of the fitted trips."""
     with working():
-        table = _routes(model, by, kind).destinations(places.split(","))
+        table = _routes(model, by, kind, given).destinations(places.split(","))
     emit(table.head(top), None, as_json)

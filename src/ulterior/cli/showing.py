@@ -7,14 +7,29 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import InputError, listing
+from ..options import split_names
 from . import common
-from .common import AsJson, Columns, Encoding, Model, check_output, column_names, emit, loaded, option, working
+from .common import (
+    AsJson,
+    Attributes,
+    Columns,
+    Encoding,
+    Given,
+    Model,
+    check_output,
+    column_names,
+    emit,
+    loaded,
+    option,
+    working,
+)
 from .flags import as_flags
 
 if TYPE_CHECKING:
     import polars as pl
 
     from ..results.fit import Fit
+    from ..results.intervals import Interval
 
 Tables = dict[str, Callable[["Fit"], "pl.DataFrame | None"]]
 _OF_A_KIND: Tables = {
@@ -31,6 +46,8 @@ _OF_A_KIND: Tables = {
 TABLES: Tables = {
     **_OF_A_KIND,
     "parameters": lambda fit: fit.parameter_table(),
+    "coefficients": lambda fit: fit.coefficients(),
+    "covariance": lambda fit: fit.covariance(),
     "rounds": lambda fit: fit.rounds,
     "membership": lambda fit: fit.membership,
 }
@@ -50,37 +67,45 @@ def _table(fit: "Fit", name: str) -> "pl.DataFrame":
     return table
 
 
-def _show_ratio(fit: "Fit", ratio: str, as_json: bool) -> None:
+def _show_interval(name: str, interval: "Interval", as_json: bool) -> None:
     from ..data.plain import plain
 
-    names = [name.strip() for name in ratio.split(",")]
-    if len(names) != 2:
-        raise InputError("--ratio takes two features, as in left_turn,time.")
-    interval = fit.ratio(names[0], names[1])
     if as_json:
         common.print_json(plain(interval._asdict()))
     else:
-        print(" / ".join(names), "= {:.6g} (95% interval {:.6g} to {:.6g})".format(*interval))
+        print(name, "= {:.6g} (95% interval {:.6g} to {:.6g})".format(*interval))
 
 
 def show(
     model: Model,
     table: Annotated[str | None, option(f"One of: {', '.join(TABLES)}.")] = None,
     ratio: Annotated[str | None, option("One weight in units of another, with its interval.", metavar="A,B")] = None,
+    interval: Annotated[str | None, option("An expression in the weights, with its interval.", metavar="EXPR")] = None,
+    wald: Annotated[str | None, option("Restrictions to test together, as in `a=b, c=0`.")] = None,
+    given: Given = None,
     out: Annotated[
         Path | None,
         option("Write the table as .csv, .parquet, .md or .tex; or the reward's map as .png, .svg, .pdf or .geojson."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a saved model, a ratio of its weights, or one of its tables; or draw its reward."""
+    """Print a saved model, an interval or a test, or one of its tables; or draw its reward."""
     check_output(out, model)
-    fit = loaded(model)
+    fit = loaded(model, given)
     suffix = out.suffix.lower() if out else ""
+    if sum(map(bool, (ratio, interval, wald, table or out))) > 1:
+        raise InputError("--ratio, --interval and --wald each stand alone, with no --table or --out.")
     if ratio is not None:
-        if table or out:
-            raise InputError("--ratio takes no --table or --out.")
-        _show_ratio(fit, ratio, as_json)
+        names = split_names(ratio)
+        if len(names) != 2:
+            raise InputError("--ratio takes two features, as in left_turn,time.")
+        _show_interval(" / ".join(names), fit.ratio(names[0], names[1]), as_json)
+    elif interval is not None:
+        _show_interval(interval, fit.interval(interval), as_json)
+    elif wald is not None and as_json:
+        common.print_json(fit.wald(wald)._asdict())
+    elif wald is not None:
+        print("{}: {:.4g}, p = {:.3g}".format(*fit.wald(wald)))
     elif table is None and out is None:
         common.show(fit, as_json)
     elif table is None and out is not None and suffix in common.PICTURES:
@@ -95,15 +120,16 @@ def show(
 def score(
     model: Model,
     demos: Annotated[Path, typer.Argument(help="Episodes or trips, usually held out.", show_default=False)],
+    attributes: Attributes = None,
     column: Columns = None,
     encoding: Encoding = None,
     out: Annotated[Path | None, option("Write each episode's own score here.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure how well a model predicts episodes or trips."""
-    check_output(out, model, demos)
+    check_output(out, model, demos, attributes)
     with working():
-        result = loaded(model).score(demos, columns=column_names(column), encoding=encoding)
+        result = loaded(model).score(demos, attributes=attributes, columns=column_names(column), encoding=encoding)
     if out is not None:
         emit(result.by_episode, out)
     common.show(result, as_json)
@@ -112,20 +138,41 @@ def score(
 def compare(
     models: Annotated[list[Path], typer.Argument(help="Model files.", show_default=False)],
     demos: Annotated[Path | None, option("Held-out episodes or trips.")] = None,
+    attributes: Attributes = None,
     column: Columns = None,
     encoding: Encoding = None,
     out: Annotated[Path | None, option("Write the table of models as .csv, .md or .tex.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare models by AIC, BIC, tests, held-out scores, and the distance between their rewards."""
-    check_output(out, *models, demos)
+    check_output(out, *models, demos, attributes)
     with working():
         from ..analysis import comparison
 
-        result = comparison.compare(models, demos, columns=column_names(column), encoding=encoding)
+        result = comparison.compare(
+            models, demos, attributes=attributes, columns=column_names(column), encoding=encoding
+        )
     if out is not None:
         emit(result.models, out)
     common.show(result, as_json)
+
+
+def table(
+    models: Annotated[list[Path], typer.Argument(help="Model files.", show_default=False)],
+    out: Annotated[Path | None, option("Write it as .md, .tex or .csv.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set models side by side, with errors, counts and likelihoods, as in a paper."""
+    check_output(out, *models)
+    from ..analysis import paper
+    from ..results.summary import markdown_table
+
+    stems = {path.stem: path for path in models}
+    frame = paper.table(stems if len(stems) == len(models) else models)
+    if out is None and not as_json:
+        print(markdown_table(frame), end="")
+    else:
+        emit(frame, out, as_json)
 
 
 def report(model: Model, out: Annotated[Path, option("The page to write, such as report.html.")]) -> None:

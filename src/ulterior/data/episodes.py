@@ -1,7 +1,7 @@
 """The one reader of episodes: a table's rows, or a list's items, grouped into episodes or trips and put in order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -10,12 +10,20 @@ import polars as pl
 
 from ..errors import InputError
 from ..kernels.jit import Array, pointers
+from .design import Design
 from .formats import TableLike
 from .labels import Ids, twins
 from .reader import Reader
 from .steps import read_steps
 from .tables import Table
 
+_MEANINGS = {
+    "person": "says who made each choice, so the robust errors and the intervals are clustered by it.",
+    "weight": "is taken as a sampling weight, so all errors are the sandwich ones. If it counts repeats, call it "
+    "'frequency'. To turn it off, give `columns={'weight': ''}`.",
+    "frequency": "is taken as a count of repeats.",
+}
+DESIGN = tuple(_MEANINGS)
 DemosLike: TypeAlias = "TableLike | Sequence[object]"
 
 
@@ -30,6 +38,7 @@ class Episodes:
     weights: Array
     steps: Array | None = None  # by row
     notes: tuple[str, ...] = ()
+    design: Design = field(default_factory=Design)
 
     @property
     def first(self) -> Array:
@@ -48,16 +57,27 @@ class Episodes:
     def noting(self, note: str) -> "Episodes":
         return replace(self, notes=(*self.notes, note))
 
-    def other_columns(self, *used: str) -> Table:
-        """The columns that neither this reader nor the caller has used, with a row for each of the table's."""
-        return self.table.without(self.unit, "step", "weight", *used)
+    def changes(self, column: str) -> Array:
+        """By row: whether a column differs from the row before in the same episode."""
+        values = self.table[column]
+        changes = np.append(False, values[1:].ne_missing(values[:-1]).to_numpy())
+        changes[self.first] = False
+        return changes
+
+    def constants(self, columns: Sequence[str]) -> Table:
+        """A row for each episode, after checking that these columns stay the same within each."""
+        for column in columns:
+            changes = self.changes(column)
+            if changes.any():
+                raise self.error(changes.argmax(), f"{column!r} changes, and it must hold for a whole {self.unit}.")
+        return self.table.take(self.first)
 
 
 def read_demos(source: DemosLike, reader: Reader, unit: str, columns: tuple[str, ...]) -> Table:
     """The table of some demonstrations. A list's items give the `columns`, in that order."""
     if isinstance(source, list | tuple):
         source = _from_list(source, unit, columns)
-    return reader(source, "trips" if unit == "trip" else "demos")
+    return reader.with_attributes(reader(source, "trips" if unit == "trip" else "demos"), unit)
 
 
 def group(table: Table, unit: str) -> Episodes:
@@ -83,7 +103,7 @@ def group(table: Table, unit: str) -> Episodes:
         raise episodes.error(gaps.argmin() + 1, "this step is listed twice.")
     if unit == "episode" and len(gaps):
         episodes = _noting_skips(episodes, gaps)
-    return _weighted(episodes) if "weight" in table else episodes
+    return _weighted(episodes) if any(map(table.plays, DESIGN)) else episodes
 
 
 def _refuse_split_names(runs: Table, ids: Ids, unit: str) -> None:
@@ -117,18 +137,28 @@ def _noting_skips(episodes: Episodes, gaps: Array) -> Episodes:
 
 
 def _weighted(episodes: Episodes) -> Episodes:
+    """With the weights and the design that its columns give. Sampling weights are scaled to a mean of 1."""
     table, unit = episodes.table, episodes.unit
-    by_row = table.amounts("weight")
-    weights = by_row[episodes.first]
-    changes = by_row != np.repeat(weights, np.diff(episodes.starts))
-    if changes.any():
-        raise episodes.error(changes.argmax(), f"'weight' changes; it is a whole {unit}'s frequency.")
+    roles = list(filter(table.plays, DESIGN))
+    heads = episodes.constants(roles)
+    sampling, frequency = (
+        heads.amounts(role) if role in roles else np.ones(len(heads)) for role in ("weight", "frequency")
+    )
+    weights = sampling * frequency
     if not weights.any():
         raise InputError(f"{table.name}: every weight is 0.")
-    if weights.all():
-        return replace(episodes, weights=weights)
-    rest = group(table.take(np.flatnonzero(by_row)), unit)
-    return rest.noting(f"{np.count_nonzero(weights == 0):,} {unit}s have weight 0, and are left out.")
+    if not weights.all():
+        rest = group(table.take(np.flatnonzero(np.repeat(weights, np.diff(episodes.starts)))), unit)
+        return rest.noting(f"{np.count_nonzero(weights == 0):,} {unit}s have weight 0, and are left out.")
+    scale = float(np.average(sampling, weights=frequency)) if "weight" in roles else None
+    person = None
+    if "person" in roles:
+        people = heads.ids("person")
+        heads.one_spelling("person", people)
+        person = people.codes
+    design = Design() if scale is None and person is None else Design(frequency, person, scale)
+    notes = (*episodes.notes, *(f"Column {table[role].name!r} {_MEANINGS[role]}" for role in roles))
+    return replace(episodes, weights=weights / (scale or 1), design=design, notes=notes)
 
 
 def _from_list(episodes: Sequence[Any], unit: str, columns: tuple[str, ...]) -> pl.DataFrame:

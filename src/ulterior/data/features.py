@@ -1,94 +1,30 @@
-"""From a world's columns to a matrix of features, one value for each move."""
+"""From the items of `use` to a matrix of features, one value for each move."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from ..errors import InputError, listing
-from ..kernels.jit import Array, gather
+from ..kernels.jit import Array, in_parallel
 from ..machine import require_memory
-from .labels import Ids, encode
-from .tables import Table, key
+from .expressions import Levels, nearest, parse, split_name
+from .labels import find
+from .sources import NEXT, Featured, Scope
+from .tables import key
 
 MOST_FEATURES = 1000
-ABSENT, ZERO = -1, -2  # in place of a row: an error if the column is used; a move that has no such thing
-_NUMBER = r"[-+−($€£ ]*\.?\d[\d.,:'’\s]*(?:e[-+]?\d+)?"
-
-
-class Source(NamedTuple):
-    """A table of feature columns, and the row that applies to each move (None: the row of the same number)."""
-
-    table: Table
-    rows: Array | None = None
-
-    @classmethod
-    def built_in(cls, name: str, values: pl.Series | Array, rows: Array) -> "Source":
-        return cls(Table("The built-in features", pl.DataFrame({name: values})), rows)
-
-    def through(self, moves: Array) -> "Source":
-        """For moves that each stand for one of the present ones."""
-        return Source(self.table, moves if self.rows is None else self.rows[moves])
-
-    def by_move(self) -> pl.DataFrame:
-        """Every column with a row for each move, as numbers if it holds nothing else."""
-        columns = []
-        for column in self.table.frame:
-            if column.dtype == pl.String:
-                with suppress(InputError):
-                    column = pl.Series(column.name, self.table.numbers(column.name, optional=True), nan_to_null=True)
-            columns.append(column if self.rows is None else column.gather(pl.Series(self.rows).replace(ABSENT, None)))
-        return pl.DataFrame(columns)
-
-    def in_use(self, selection: "Selection", *others: str) -> pl.DataFrame:
-        """Only the columns in use, with numbers as numbers, as a model file holds them."""
-        table = self.table
-        columns: dict[str, pl.Series | Array] = {}
-        for name in dict.fromkeys([*selection.columns, *others]):
-            if name in table:
-                values = table[name].cast(pl.String) if name in selection.levels else table.numbers(name, optional=True)
-                columns[table[name].name] = values
-        return pl.DataFrame(columns)
-
-
-BuiltIn = Mapping[str, Callable[[], Source]]
-
-
-class Featured(Protocol):
-    """Moves that have features."""
-
-    @property
-    def moves(self) -> int: ...
-
-    @property
-    def sources(self) -> Sequence[Source]: ...
-
-    def built_in(self) -> BuiltIn: ...
-
-    def describe(self, move: int) -> str: ...
-
-
-class Rows:
-    """A bare table of features, each row a move."""
-
-    def __init__(self, table: Table) -> None:
-        self.sources = [Source(table)]
-        self.moves = len(table)
-
-    def built_in(self) -> BuiltIn:
-        return {}
-
-    def describe(self, move: int) -> str:
-        return "this row"
+_FEWER = "Leave columns out with `use`, or try `reward='tabular'`."
+_PLAIN = re.compile(r"[^\W\d]\w*")
 
 
 class Term(NamedTuple):
-    """One feature: a column of numbers, or the indicator of a category's level."""
+    """One feature: an item that is a number, or one level of an item that is a category."""
 
     column: str
     level: str | None = None
@@ -100,42 +36,105 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The columns in use. A category's levels start with its base, which has no indicator."""
+    """The items in use, by name. A category's levels start with its base, which has no feature unless it is `whole`."""
 
     columns: tuple[str, ...]
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    formulas: Mapping[str, str] = field(default_factory=dict)  # for the items that are expressions
+    categories: tuple[str, ...] = ()  # the keys of the columns that were declared so
+    whole: tuple[str, ...] = ()
+
+    def levels_in_use(self, column: str) -> tuple[str, ...]:
+        return self.levels[column][column not in self.whole :]
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         return tuple(
             Term(column, level)
             for column in self.columns
-            for level in (self.levels[column][1:] if column in self.levels else [None])
+            for level in (self.levels_in_use(column) if column in self.levels else [None])
         )
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(term.name for term in self.terms)
+        """A level of a column is `column=level`, and of an expression `expression[level]`."""
+        return tuple(
+            f"{term.column}[{term.level}]" if term.level and term.column in self.formulas else term.name
+            for term in self.terms
+        )
+
+    def mentioned_by(self, column: str) -> tuple[str, ...]:
+        return parse(self.formulas[column]).names if column in self.formulas else (column,)
+
+    @property
+    def mentions(self) -> tuple[str, ...]:
+        """The names that the items read."""
+        return tuple(dict.fromkeys(name for column in self.columns for name in self.mentioned_by(column)))
+
+    @property
+    def text_columns(self) -> set[str]:
+        """The keys of the columns that are categories whatever they hold."""
+        return {*self.categories, *(key(column) for column in self.levels if column not in self.formulas)}
 
     def rows_of(self, column: str) -> list[int]:
-        """Where a column's features stand among all of them."""
+        """Where an item's features stand among all of them."""
         return [row for row, term in enumerate(self.terms) if term.column == column]
 
 
 def position(name: str, names: Sequence[str]) -> int:
-    """The place of a weight or another parameter, whatever the case of its name."""
+    """The place of a weight or another parameter, whatever the case and spacing of its name."""
     if name in names:
         return names.index(name)
-    keys = [key(known) for known in names]
-    if key(name) not in keys:
-        raise InputError(f"There is no feature {name!r}. The features are {listing(names)}.")
-    return keys.index(key(name))
+    keys = [key(known).replace("_", "") for known in names]
+    if keys.count(key(name).replace("_", "")) != 1:
+        raise InputError(f"There is no feature {name!r}. {nearest(name, names)}")
+    return keys.index(key(name).replace("_", ""))
 
 
 def finite_weight(name: str, weight: object) -> float:
     if not isinstance(weight, Real) or not np.isfinite(float(weight)):
         raise InputError(f"The weight of {name!r} is {weight}; it must be a finite number.")
     return float(weight)
+
+
+def read_items(columns: Sequence[str], items: Sequence[str]) -> Selection:
+    """An item is one of the `columns`, an expression, or NAME=EXPRESSION."""
+    known, names, formulas = set(map(key, columns)), [], {}
+    for item in items:
+        name, text = split_name(item)
+        if key(item) in known or key(item).removeprefix(NEXT) in known or _PLAIN.fullmatch(item):
+            name = item
+        elif name is None and parse(text).is_name:
+            name = parse(text).names[0]
+        else:
+            name = name or text
+            formulas[name] = parse(text).text
+        names.append(name)
+    if len(set(map(key, names))) < len(names):
+        raise InputError(f"`use` names a column twice: {listing(names)}.")
+    return Selection(tuple(names), formulas=formulas)
+
+
+def _item(world: Featured, selection: Selection, column: str, first: bool) -> tuple[Scope, "Array | Levels"]:
+    """An item's values. The `first` time, it is still to be found out whether it is a category."""
+    scope = Scope(world, selection.mentioned_by(column), selection.categories, strict=first)
+    if column in selection.formulas:
+        return scope, scope.evaluate(parse(selection.formulas[column]))
+    return scope, scope.column(column, None if first else column in selection.levels)
+
+
+def _levels(value: Levels) -> tuple[str, ...]:
+    """The level that most entries have, then the others that any has."""
+    labels, codes = value.ids
+    counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
+    base = min(labels.filter(counts == counts.max()))
+    return (base, *(level for level in sorted(labels.filter(counts > 0)) if level != base))
+
+
+def _by_level(scope: Scope, value: Levels, level: str) -> Array:
+    [code] = find(pl.Series([level]), value.ids.labels)
+    indicator = (value.ids.codes == code) & (code >= 0)
+    return scope.average(indicator if value.factor is None else indicator * value.factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,25 +145,28 @@ class Features:
     selection: Selection
 
     @classmethod
-    def select(cls, world: Featured, columns: Sequence[str], categories: Sequence[str] = ()) -> "Features":
-        """The features for these columns. Text is a category, and so are the columns in `categories`."""
-        if len(set(map(key, columns))) < len(columns):
-            raise InputError(f"`use` names a column twice: {listing(columns)}.")
-        unused = [name for name in categories if key(name) not in map(key, columns)]
+    def select(cls, world: Featured, items: Sequence[str], categories: Sequence[str] = ()) -> "Features":
+        """The features for these items. Text is a category, and so are the columns in `categories`."""
+        selection = replace(read_items(world.column_names, items), categories=tuple(map(key, categories)))
+        unused = [name for name in categories if key(name) not in map(key, selection.mentions)]
         if unused:
             raise InputError(f"`categories` names {listing(unused)}, which the fit does not use.")
-        sources = {column: find_source(world, column) for column in columns}
-        declared = {column for column in columns if key(column) in map(key, categories)}
-        levels = {
-            column: _Category.read(world, source, column).levels()
-            for column, source in sources.items()
-            if column in declared or _is_category(source.table, column)
-        }
-        selection = Selection(tuple(columns), levels)
+        levels, products = {}, []
+        for column in selection.columns:
+            if column not in selection.formulas:
+                world.vet(column)
+                if Scope(world, [column], selection.categories).is_number(column):
+                    continue
+            _, value = _item(world, selection, column, first=True)
+            if isinstance(value, Levels):
+                levels[column] = _levels(value)
+                products += [column] * (value.factor is not None)
+        selection = replace(selection, levels=levels, whole=tuple(products))
         _refuse_too_many(selection)
-        for column in levels.keys() - declared:
-            _refuse_identifiers(sources[column].table, column, len(levels[column]))
-        return cls(world, selection)
+        for column in levels.keys() - selection.formulas.keys():
+            if key(column) not in selection.categories:
+                _refuse_identifiers(world, column, len(levels[column]))
+        return cls(world, _without_redundant_bases(cls(world, selection)) if products else selection)
 
     @cached_property
     def values(self) -> Array:
@@ -173,28 +175,50 @@ class Features:
         count = len(selection.terms)
         require_memory(24 * count * world.moves, f"{count:,} features of {world.moves:,} moves", _FEWER)
         values = np.empty((count, world.moves))
-        for column in selection.columns:
-            source = find_source(world, column)
+
+        def fill(column: str) -> None:
+            scope, value = _item(world, selection, column, first=False)
             rows = selection.rows_of(column)
-            if column in selection.levels:
-                codes = _Category.read(world, source, column).codes_among(selection.levels[column])
-                values[rows] = codes == np.arange(1, len(rows) + 1)[:, None]
-            else:
-                values[rows[0]] = _numbers(world, source, column)
+            if isinstance(value, Levels) != (column in selection.levels):
+                raise InputError(f"{column!r} is a category in one of the model and this table, and not in the other.")
+            if not isinstance(value, Levels):
+                values[rows[0]] = scope.average(value)
+                return
+            unknown = sorted(set(_levels(value)) - set(selection.levels[column]))
+            if unknown:
+                raise InputError(f"The model has no weight for {column!r} {listing(unknown)}.")
+            for row, level in zip(rows, selection.levels_in_use(column), strict=True):
+                values[row] = _by_level(scope, value, level)
+
+        in_parallel(fill, selection.columns, values.size > 2**22)
         values.flags.writeable = False
         return values
 
     @cached_property
     def scale(self) -> Array:
         """Each feature's standard deviation over the moves or, for a constant one, its size."""
-        means = self.values.mean(axis=1)
-        spread = np.array([np.linalg.norm(values - mean) for values, mean in zip(self.values, means, strict=True)])
-        spread /= np.sqrt(self.values.shape[1])
-        size = np.where(means == 0, 1.0, np.abs(means))
-        return np.where(spread > 1e-12 * np.abs(means), spread, size)
+
+        def of(values: Array) -> float:
+            mean = values.mean()
+            spread = np.linalg.norm(values - mean) / np.sqrt(len(values))
+            return spread if spread > 1e-12 * abs(mean) else abs(mean) or 1.0
+
+        return np.array(in_parallel(of, list(self.values), self.values.size > 2**22), float)
 
 
-_FEWER = "Leave columns out with `use`, or try `reward='tabular'`."
+def _without_redundant_bases(features: Features) -> Selection:
+    """A category times a number loses its base level if the other features already span that number."""
+    selection = features.selection
+    sample = (features.world.effective(features.values).T / features.scale)[:: 1 + features.world.moves // 200_000]
+    dropped: list[int] = []
+    for column in reversed(selection.whole):
+        rows = selection.rows_of(column)
+        total, others = sample[:, rows] @ features.scale[rows], np.delete(sample, rows + dropped, axis=1)
+        residual = total - others @ np.linalg.lstsq(others, total)[0]
+        if np.abs(residual).max() <= 1e-8 * features.scale[rows].max():
+            dropped.append(rows[0])
+    lost = {selection.terms[row].column for row in dropped}
+    return replace(selection, whole=tuple(column for column in selection.whole if column not in lost))
 
 
 def _refuse_too_many(selection: Selection) -> None:
@@ -207,8 +231,12 @@ def _refuse_too_many(selection: Selection) -> None:
         )
 
 
-def _refuse_identifiers(table: Table, column: str, levels: int) -> None:
+def _refuse_identifiers(world: Featured, column: str, levels: int) -> None:
     """Text that seldom repeats is a name, a date or a quantity in an odd form, and hardly a category."""
+    source = world.find(column)
+    if source is None:
+        return
+    table = source.table
     if table[column].dtype == pl.String and levels > 12 and levels > 0.6 * len(table):
         raise InputError(
             f"{table.name}: column {column!r} is text with {levels:,} values in {len(table):,} rows, such as "
@@ -217,108 +245,32 @@ def _refuse_identifiers(table: Table, column: str, levels: int) -> None:
         )
 
 
-def find_source(world: Featured, column: str) -> Source:
-    found = [source for source in world.sources if column in source.table]
-    if len(found) > 1:
-        raise InputError(f"Both {found[0].table.name} and {found[1].table.name} have a column {column!r}. Rename one.")
-    if found:
-        return found[0]
-    for name, make in world.built_in().items():
-        if key(name) == key(column):
-            return make()
-    raise InputError(f"There is no feature column {column!r}. Those available are {listing(columns_of(world), 30)}.")
-
-
-def columns_of(world: Featured) -> list[str]:
-    return [name for source in world.sources for name in source.table.frame.columns] + list(world.built_in())
-
-
-def _is_category(table: Table, column: str) -> bool:
-    """Text, unless most of it looks like numbers: neither a typo nor a unit must turn a quantity into a category."""
-    values = table[column]
-    if values.dtype != pl.String:
-        return isinstance(values.dtype, pl.Categorical | pl.Enum)
-    if values.cast(pl.Float64, strict=False).null_count() == values.null_count():
-        return False
-    text = table.text(column).drop_nulls()
-    numeric = text.str.contains(rf"^(true|false|{_NUMBER}\s*[%)$€£]?)$")
-    # "830 m" and "1.2 km" share a few units among many values. "1st", "2nd" and "3rd" do not.
-    units = text.unique().str.extract(rf"^{_NUMBER}\s*([\p{{L}}°][\p{{L}}/²³]{{0,6}})$").drop_nulls()
-    if 2 * units.n_unique() <= len(units):
-        numeric |= text.str.contains(rf"^{_NUMBER}\s*[\p{{L}}°][\p{{L}}/²³]{{0,6}}$")
-    return 2 * numeric.sum() < len(numeric)
-
-
-def _by_move(source: Source, values: Array, absent: float, zero: float) -> Array:
-    return values if source.rows is None else gather(np.append(values, [zero, absent]), source.rows)
-
-
-def _missing(world: Featured, source: Source, column: str, move: int) -> InputError:
-    row = move if source.rows is None else source.rows[move]
-    if row == ABSENT:
-        return InputError(f"{source.table.name} has no row for {world.describe(move)}.")
-    problem = f"{column!r} is missing for {world.describe(move)}. Fill it in, or leave it out with `use`."
-    return source.table.error(row, problem)
-
-
-def _numbers(world: Featured, source: Source, column: str) -> Array:
-    values = _by_move(source, source.table.numbers(column, optional=True), np.nan, 0.0)
-    if np.isnan(values.sum()):
-        raise _missing(world, source, column, int(np.isnan(values).argmax()))
-    return values
-
-
-class _Category(NamedTuple):
-    table: Table
-    column: str
-    ids: Ids  # by move; −1 where it has no such thing
-
-    @classmethod
-    def read(cls, world: Featured, source: Source, column: str) -> "_Category":
-        by_row = encode(source.table[column])
-        if source.table[column].dtype == pl.String:
-            source.table.one_spelling(repr(column), by_row)
-        codes = _by_move(source, by_row.codes, ABSENT, ZERO)
-        if (codes == ABSENT).any():
-            raise _missing(world, source, column, int((codes == ABSENT).argmax()))
-        return cls(source.table, column, Ids(by_row.labels.cast(pl.String), np.maximum(codes, -1)))
-
-    def levels(self) -> tuple[str, ...]:
-        """The level that most moves have, then the others that any has."""
-        labels, codes = self.ids
-        counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
-        base = min(labels.filter(counts == counts.max()))
-        return (base, *(level for level in sorted(labels.filter(counts > 0)) if level != base))
-
-    def codes_among(self, levels: Sequence[str]) -> Array:
-        unknown = sorted(set(self.levels()) - set(levels))
-        if unknown:
-            raise InputError(f"{self.table.name}: the model has no weight for {self.column!r} {listing(unknown)}.")
-        return self.ids.among(pl.Series(levels))
-
-
-def _named_term(world: Featured, name: str) -> Term:
-    """The term that a user means: a column, or `column=level`."""
-    columns = columns_of(world)
-    if key(name) in map(key, columns) or "=" not in name:
+def _named_term(columns: Sequence[str], name: str) -> Term:
+    """The term that a user means: an item, `column=level` or `expression[level]`."""
+    known = set(map(key, columns))
+    column, _, level = name.partition("=")
+    if key(name) in known:
         return Term(name)
-    column, level = name.split("=", 1)
-    return Term(column, level)
+    if level[:1] not in ("", "=") and key(column).removeprefix(NEXT) in known:
+        return Term(column, level)
+    bracketed = re.fullmatch(r"(.*[^\s])(?<! in)\[([^\]]+)\]", name)
+    return Term(name) if bracketed is None else Term(bracketed[1], bracketed[2])
 
 
 def reward_vector(world: Featured, weights: Mapping[str, float]) -> Array:
     """The reward of each move, for weights by name."""
-    reward = np.zeros(world.moves)
+    reward, columns = np.zeros(world.moves), world.column_names
     for name, weight in weights.items():
-        column, level = _named_term(world, name)
-        source = find_source(world, column)
-        if level is None:
-            values = _numbers(world, source, column)
-        else:
-            category = _Category.read(world, source, column)
-            levels = category.levels()
-            if level not in levels:
-                raise InputError(f"Column {column!r} has no level {level!r}. It has {listing(levels)}.")
-            values = category.codes_among(levels) == levels.index(level)
+        item, level = _named_term(columns, name)
+        selection = read_items(columns, [item])
+        [column] = selection.columns
+        if column not in selection.formulas:
+            world.vet(column)
+            selection = replace(selection, levels={} if level is None else {column: ()})
+        scope, value = _item(world, selection, column, first=column in selection.formulas)
+        levels = _levels(value) if isinstance(value, Levels) else (None,)
+        if level not in levels:
+            raise InputError(f"{column!r} has no level {level!r}. It has {listing(filter(None, levels)) or 'none'}.")
+        values = _by_level(scope, value, str(level)) if isinstance(value, Levels) else scope.average(value)
         reward += finite_weight(name, weight) * values
     return reward

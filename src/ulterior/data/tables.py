@@ -1,6 +1,7 @@
 """A table that knows where its rows came from, and checks its columns with errors that say where."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import SupportsIndex
@@ -47,12 +48,16 @@ class Table:
     header: str = ""  # the line taken as a text file's header
     lines: Array | int = 1  # each row's line in the file, or the first's where none was skipped
     decimal: str | None = "."  # the decimal mark; None in a file that may use either
+    ignored: frozenset[str] = frozenset()  # columns that are not to play the part that their name gives them
 
     def __len__(self) -> int:
         return self.frame.height
 
     def __contains__(self, column: str) -> bool:
         return key(column) in self._names
+
+    def plays(self, role: str) -> bool:
+        return role in self and role not in self.ignored
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -86,12 +91,39 @@ class Table:
         lines = self.lines + rows if isinstance(self.lines, int) else self.lines[rows]
         return replace(self, frame=self.frame[rows], lines=lines)
 
+    def joined(self, other: "Table", on: str, ids: Ids | None = None) -> "Table":
+        """With the other's columns, from the row that has the same label. `ids` stands in for our own labels."""
+        ours, theirs = ids or self.ids(on), other.ids(on)
+        other.distinct(theirs.codes, on)
+        codes = ours.among(theirs.labels)
+        if codes.min() < 0:
+            raise self.error(codes.argmin(), f"{on} {ours(codes.argmin())} is not in {other.name}.")
+        rows = np.argsort(theirs.codes)[codes]
+        columns = pl.DataFrame([column.gather(rows) for column in other.without(on).typed()])
+        for column in columns:
+            if column.name in self:
+                raise InputError(f"Both {self.name} and {other.name} have a column {column.name!r}. Rename one.")
+        if not columns.width:
+            return self
+        frame = self.frame.hstack(columns) if self.frame.width else columns
+        return replace(self, frame=frame, ignored=self.ignored | other.ignored)
+
     def split(self, column: str) -> dict[str, "Table"]:
         """The rows for each label of an optional column."""
         if column not in self:
             return {column: self}
         ids = self.ids(column)
         return {str(label): self.take(np.flatnonzero(ids.codes == code)) for code, label in enumerate(ids.labels)}
+
+    def typed(self) -> pl.DataFrame:
+        """The columns, as numbers wherever they hold nothing else."""
+        columns = []
+        for column in self.frame:
+            if column.dtype == pl.String:
+                with suppress(InputError):
+                    column = pl.Series(column.name, self.numbers(column.name, optional=True), nan_to_null=True)
+            columns.append(column)
+        return pl.DataFrame(columns)
 
     def _single(self, column: str, what: str) -> pl.Series:
         values = self[column]

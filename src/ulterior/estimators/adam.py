@@ -66,7 +66,7 @@ class Adam(Estimator):
     most: int = 10_000
 
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
-        if np.count_nonzero(demos.weights * demos.lengths) < 2:
+        if np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)) < 2:
             raise InputError("A neural reward needs at least two episodes: one is held out to tell when to stop.")
         linear = LinearStart.fit(model, demos, progress)
         decay = DECAY * min(1.0, (5000 / demos.lengths.sum()) ** 0.5) * demos.mean_weight

@@ -87,10 +87,10 @@ def _covariances(surface: Surface[P], optimum: Optimum[P], kept: Array) -> dict[
     if inverse is None:
         return {}
     covariances = {"hessian": inverse}
-    if scores is not None and np.count_nonzero(demos.weights * demos.lengths) > kept.shape[1]:
-        covariances["robust"] = inverse @ (scores.T * demos.weights @ scores) @ inverse
+    if scores is not None and np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)) > kept.shape[1]:
+        covariances["robust"] = inverse @ demos.design.variance(demos.weights, scores) @ inverse
     by_outer_product = None if outer_product is None else _inverse(outer_product, kept, demos.mass)
-    if by_outer_product is not None:
+    if by_outer_product is not None and not demos.design.is_weighted:
         covariances["outer_product"] = by_outer_product
     return covariances
 
@@ -150,6 +150,8 @@ def conclude(method: str, surface: Surface[P], optimum: Optimum[P]) -> Estimate:
                 f"There is no error for {listing(np.array(named.names)[is_walled])}: the weight is held on one side "
                 "only, by moves with extreme features that nobody made. Remove those moves, and fit again."
             )
+    if covariances and "robust" not in covariances and not surface.demos.design.is_plain:
+        notes.append("There are no intervals: they need more people, or episodes, than there are parameters.")
     blank = np.where(is_blank, np.nan, 0.0)
     return Estimate(
         method,

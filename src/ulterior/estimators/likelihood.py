@@ -23,8 +23,9 @@ class MaximumLikelihood(Estimator):
     most: int = 100
 
     def optimum(self, objective: Objective, progress: Progress, start: Array | None = None) -> Optimum[Evaluated]:
-        first = climb(objective, self.most, progress, None if start is None else objective.coordinates.point(start))
-        return highest(objective, first, self.most, progress)
+        if start is not None:  # A like fit has done the search.
+            return climb(objective, self.most, progress, objective.coordinates.point(start))
+        return highest(objective, climb(objective, self.most, progress), self.most, progress)
 
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
         objective = Objective(model, demos)
@@ -64,8 +65,8 @@ def noting_perfection(estimate: Estimate, demos: Demonstrations) -> Estimate:
 
 
 def draw_folds(demos: Demonstrations, count: int, seed: int) -> Array:
-    """Each episode's fold, drawn at random; episodes that do not count get −1."""
-    usable = np.flatnonzero(demos.weights * demos.lengths)
+    """Each episode's fold, drawn at random for each person; episodes that do not count get −1."""
+    usable = np.flatnonzero(demos.design.copies(demos.weights * demos.lengths))
     fold = np.full(len(demos.weights), -1)
     fold[np.random.default_rng(seed).permutation(usable)] = np.arange(len(usable)) % count
-    return fold
+    return demos.design.by_episode(fold)

@@ -35,8 +35,8 @@ def _whitened_scores(pooled: Optimum[Evaluated], demos: Demonstrations) -> Array
     _, information, scores, _ = pooled.step.derivatives
     assert scores is not None
     curvatures, axes = np.linalg.eigh(information)
-    whitened = scores @ axes / np.sqrt(np.abs(curvatures) + 1e-6 * demos.mass)
-    return whitened / np.sqrt(np.maximum(demos.lengths, 1))[:, None]
+    whitened = demos.design.pooled(scores) @ axes / np.sqrt(np.abs(curvatures) + 1e-6 * demos.mass)
+    return whitened / np.sqrt(np.maximum(demos.design.pooled(demos.lengths), 1))[:, None]
 
 
 def _improved(objective: Objective, position: Evaluated) -> Evaluated:
@@ -50,7 +50,7 @@ def _improved(objective: Objective, position: Evaluated) -> Evaluated:
 
 def _em(surface: MixtureObjective, position: Mixed, most: int, progress: Progress) -> tuple[Mixed, int]:
     """Until a step gains little, and the steps that it took."""
-    weights = surface.demos.weights
+    weights = surface.demos.weights / surface.demos.design.panel
     for step in range(1, most + 1):
         shares = (position.membership + 1e-12) @ weights
         kinds = [_improved(objective, kind) for objective, kind in position.weighted]
@@ -74,8 +74,12 @@ class Mixture(Estimator):
         objective = Objective(model, demos)
         if not objective.coordinates.weights:
             raise InputError("`kinds` has no effect when every weight is fixed.")
-        if max(self.counts) > np.count_nonzero(demos.weights * demos.lengths):
-            raise InputError(f"There are fewer episodes than the {max(self.counts)} kinds asked for.")
+        if max(self.counts) > np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)):
+            raise InputError(f"There are fewer episodes, or people, than the {max(self.counts)} kinds asked for.")
+        design = demos.design
+        sampling = demos.weights / design.counts(demos.weights)
+        if design.person is not None and not np.allclose(design.pooled(sampling) / design.panel, sampling):
+            raise InputError("With `kinds`, a person is of one kind, so all of their episodes need the same 'weight'.")
         pooled = MaximumLikelihood(self.rule).optimum(objective, progress)
         estimates = [
             conclude(self.rule, objective, pooled) if count == 1 else self._fit(objective, pooled, count, progress)
@@ -83,7 +87,7 @@ class Mixture(Estimator):
         ]
         totals = np.array([estimate.workings.position.log_likelihood for estimate in estimates if estimate.workings])
         sizes = np.array([estimate.diagnostics.determined for estimate in estimates])
-        bic = sizes * np.log(demos.weights.sum()) - 2 * totals
+        bic = sizes * np.log(design.size(demos.weights)) - 2 * totals
         table = pl.DataFrame({"kinds": self.counts, "log_likelihood": totals, "parameters": sizes, "bic": bic})
         best = estimates[bic.argmin()].diagnosed(candidates=table)
         if self.counts[bic.argmin()] == 1:

@@ -1,12 +1,13 @@
 """What a model keeps of its demonstrations."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import polars as pl
 
 from ..choice.base import Evaluation, Tally
+from ..data.design import Design
 from ..kernels.jit import Array
 from ..worlds.base import Demonstrations, Starts
 from .estimate import Estimate
@@ -15,6 +16,12 @@ from .estimate import Estimate
 def count(total: float) -> int | float:
     """A weighted count, as an integer if it is one."""
     return round(float(total)) if abs(total - round(total)) < 1e-9 else float(total)
+
+
+def sizes(demos: Demonstrations) -> tuple[int | float, int | float]:
+    """How many episodes and decisions the sample has."""
+    counts = demos.design.counts(demos.weights)
+    return count(counts.sum()), count(float(counts @ demos.lengths))
 
 
 def episode_table(demos: Demonstrations, **columns: Array) -> pl.DataFrame:
@@ -43,6 +50,8 @@ class Record:
     totals: Array | None = None  # 2 × features: the expert's totals an episode, and the model's
     kinds: tuple["Record", ...] = ()  # of a mixture
     membership: pl.DataFrame | None = None  # and by episode, the posterior of each
+    design: Design = field(default_factory=Design)
+    units: float = 0  # the number of people or, without them, of episodes
 
     @classmethod
     def of(cls, demos: Demonstrations, estimate: Estimate) -> "Record":
@@ -56,10 +65,15 @@ class Record:
         kinds = []
         for evaluation in evaluations:
             members = demos.weighted(evaluation.weights)
-            kinds.append(replace(cls._bare(members), starts=record.starts)._of_context(members, evaluation, features))
+            share = evaluation.weights / demos.weights
+            counts = demos.design.counts(demos.weights) * share
+            kind = replace(record, episodes=float(counts.sum()), decisions=float(counts @ demos.lengths))
+            kinds.append(kind._of_context(members, evaluation, features))
         model = estimate.model
         by_kind = np.array([evaluation.by_episode for evaluation in evaluations])
-        by_episode, membership = model.population.posterior(model.population_values(estimate.values), by_kind)
+        by_episode, membership = model.population.posterior(
+            model.population_values(estimate.values), by_kind, demos.design
+        )
         visits = sum(evaluation.tally().by_move(demos.world.moves) for evaluation in evaluations)
         return replace(
             record._with_likelihoods(demos, by_episode, estimate.workings.position.log_likelihood),
@@ -70,7 +84,8 @@ class Record:
 
     @classmethod
     def _bare(cls, demos: Demonstrations) -> Self:
-        return cls(count(demos.weights.sum()), count(demos.mass), demos.digest, demos.starts(), demos.notes, demos.gaps)
+        record = cls(*sizes(demos), demos.digest, demos.starts(), demos.notes, demos.gaps)
+        return replace(record, design=demos.design, units=demos.design.size(demos.weights))
 
     def _with_likelihoods(self, demos: Demonstrations, by_episode: Array, total: float) -> Self:
         counted = np.flatnonzero(demos.weights * demos.lengths)

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from ..choice.base import DISCOUNT, Choice, Derivatives
+from ..data.design import Design
 from ..errors import FitError, InputError
 from ..kernels.jit import Array, cores, in_parallel
 from ..machine import require_memory
@@ -46,9 +47,10 @@ def _spread(client: "Client | None", function: Callable[[Task], T], tasks: Itera
     return spread(client, function, tasks)
 
 
-def redrawn(weights: Array, seed: int, draw: int) -> Array:
-    """The Bayesian bootstrap's frequencies. Weight 2 acts as two episodes, and no episode drops out."""
-    drawn = np.random.default_rng([seed, draw]).gamma(weights)
+def redrawn(weights: Array, design: Design, seed: int, draw: int) -> Array:
+    """The Bayesian bootstrap's weights, drawn for each person. Frequency 2 acts as two episodes, and none drops out."""
+    copies = design.copies(weights)
+    drawn = weights * design.by_episode(np.random.default_rng([seed, draw]).gamma(copies) / np.maximum(copies, 1e-300))
     return drawn * weights.sum() / drawn.sum()
 
 
@@ -83,7 +85,7 @@ def _newton_draws(
         objective.derivatives(position, 1e-4)
     found = np.full((len(draws), len(model.named.names)), np.nan)
     for row, draw in zip(found, draws, strict=True):
-        weights = redrawn(demos.weights, seed, draw)
+        weights = redrawn(demos.weights, demos.design, seed, draw)
         reweighted = objective.weighted(weights)
         with suppress(FitError):
             reached = _redrawn_optimum(
@@ -102,7 +104,7 @@ def _refitted_draws(estimator: Estimator, model: Model, demos: Demonstrations, s
     found = np.full((len(draws), len(model.named.names)), np.nan)
     for row, draw in zip(found, draws, strict=True):
         with suppress(FitError):
-            estimate = estimator(model, demos.weighted(redrawn(demos.weights, seed, draw)), quiet)
+            estimate = estimator(model, demos.weighted(redrawn(demos.weights, demos.design, seed, draw)), quiet)
             if estimate.diagnostics.trustworthy:
                 row[:] = estimate.named_values
     return found
@@ -125,8 +127,8 @@ class Bootstrap:
     ) -> Estimate:
         count, workings = self.count, estimate.workings
         demos.weighted(demos.weights)  # A known policy refuses here.
-        if max(demos.weights.sum(), len(demos.weights)) < 5:
-            raise InputError("The bootstrap resamples whole episodes, and needs at least five.")
+        if demos.design.size(demos.weights) < 5:
+            raise InputError("The bootstrap resamples whole episodes, or people, and needs at least five.")
         require_memory(24.0 * count * len(model.named.names), f"{count:,} bootstrap draws", "Ask for fewer.")
         progress(f"{count} bootstrap draws")
         run = partial(_refitted_draws, estimator, model, demos, self.seed)
@@ -173,8 +175,8 @@ class Folds:
     def __call__(
         self, estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
     ) -> Estimate:
-        if np.count_nonzero(demos.weights * demos.lengths) < self.count:
-            raise InputError(f"There are fewer episodes than the {self.count} folds asked for.")
+        if np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)) < self.count:
+            raise InputError(f"There are fewer episodes, or people, than the {self.count} folds asked for.")
         progress(f"{self.count} folds")
         start = estimate.values if estimate.diagnostics.converged else None
         run = partial(_fold, estimator, model, demos, start, draw_folds(demos, self.count, self.seed))

@@ -13,6 +13,7 @@ import polars as pl
 from ..choice.base import BEST, DISCOUNT, LIKELIHOODS
 from ..choice.recursive import GAP
 from ..data.archive import Document
+from ..data.design import Design
 from ..kernels.jit import Array
 from ..worlds.tabular.coding import Coding
 
@@ -32,12 +33,13 @@ def _unwrap(value: Any, array: Callable[[int], Array]) -> Any:
 
 
 def _source(old: Document | None) -> Document | None:
-    return None if old is None else {"columns": old["table"]["frame"], "rows": old["rows"]}
+    return None if old is None else {"columns": old["table"]["frame"], "rows": old["rows"], "by_state": None}
 
 
 def _world(old: Document) -> Document:
     if "links" in old:
-        return old | {"type": "network"} | {key: _source(old[key]) for key in ("link_features", "turn_features")}
+        sources = {key: _source(old[key]) for key in ("link_features", "turn_features")}
+        return old | sources | {"type": "network", "available": None}
     past = old["past"]
     base = old if past is None else past["base"]
     coding = Coding(**base["coding"])
@@ -50,6 +52,7 @@ def _world(old: Document) -> Document:
         "features": [_source(source) for source in base["sources"]],
         "parts": None if coding.is_plain else coding.parse(base["states"]),
         "seen": None,
+        "rules": {},
         "history": None if past is None else past | {"states": old["states"], "dynamics": old["dynamics"]},
     }
 
@@ -104,7 +107,7 @@ def _uncertainty(estimates: list[Document], others: int) -> Document:
 
 def _record(old: Document, **new: object) -> Document:
     kept = {key: value for key, value in old.items() if key not in ("own", "held_out")}
-    return kept | {"kinds": ()} | new
+    return kept | {"kinds": (), "units": Design().size(old["starts"]["weights"])} | new
 
 
 def _kind_record(fit: Document) -> Document:

@@ -9,6 +9,7 @@ import numpy as np
 from ..choice.base import Apprentice, Choice, Parameter, Tally
 from ..data import archive
 from ..data.archive import Document
+from ..data.design import Design
 from ..data.features import Features, Selection
 from ..data.files import FilePath
 from ..errors import InputError
@@ -27,10 +28,11 @@ from .keys import pick, rebuilt
 
 _DIAGNOSTICS = "converged reason iterations bounded determined certificate measures rounds candidates folds notes"
 _UNCERTAINTY = "covariances added draws profiles"
+_SELECTION = "columns levels formulas categories whole"
 _APPRENTICE = "shares weights policy step move visits"
 _RECORD = (
     "episodes decisions digest notes gaps log_likelihood uniform_log_likelihood by_episode least_likely totals "
-    "membership"
+    "membership units"
 )
 _REWARDS: dict[str, tuple[type[Reward], str]] = {
     "linear": (LinearReward, ""),
@@ -49,21 +51,22 @@ class Saved(NamedTuple):
 def _write_reward(reward: Reward) -> Document:
     for name, (cls, keys) in _REWARDS.items():
         if type(reward) is cls:
-            return {"type": name, **pick(reward.features.selection, "columns levels"), **pick(reward, keys)}
+            return {"type": name, **pick(reward.features.selection, _SELECTION), **pick(reward, keys)}
     raise InputError(f"A model file holds no code, so a reward of your own ({type(reward).__name__}) cannot be saved.")
 
 
 def _read_reward(section: Document, world: BaseWorld) -> Reward:
     cls, keys = _REWARDS[section["type"]]
-    features = Features(world, Selection(section["columns"], section["levels"]))
+    features = Features(world, Selection(**{key: section[key] for key in _SELECTION.split() if key in section}))
     return cls(world, features, **{key: section[key] for key in keys.split()})
 
 
 def _write_record(record: Record) -> Document:
     return {
         **pick(record, _RECORD),
-        "starts": pick(record.starts, "first last weights unit entry"),
+        "starts": pick(record.starts, "first last weights unit entry visited"),
         "tally": pick(record.tally, "layer move times"),
+        "design": pick(record.design, "frequency person scale"),
         "kinds": [_write_record(kind) for kind in record.kinds],
     }
 
@@ -72,6 +75,7 @@ def _read_record(section: Document) -> Record:
     parts: dict[str, Any] = {
         "starts": Starts(**section["starts"]),
         "tally": rebuilt(Tally, section["tally"]),
+        "design": Design(**section.get("design", {})),
         "kinds": tuple(map(_read_record, section["kinds"])),
     }
     return Record(**section | parts)

@@ -1,27 +1,39 @@
 """Each kind of world's section of a model file. It holds only the feature columns that are in use."""
 
 from ..data.archive import Document
-from ..data.features import ZERO, Selection, Source
+from ..data.expressions import mentioned
+from ..data.features import Selection
+from ..data.labels import Ids
+from ..data.sources import ABSENT, ZERO, Source
 from ..data.tables import Table
 from ..errors import InputError
 from ..kernels.dynamics import Dynamics
 from ..worlds.base import BaseWorld
+from ..worlds.choices.world import Choices
 from ..worlds.network.world import Network
 from ..worlds.tabular.coding import Coding
 from ..worlds.tabular.history import with_past
 from ..worlds.tabular.process import Past, Process, Seen
+from ..worlds.tabular.rules import ruled
 from ..worlds.tabular.world import World
+from ..worlds.varied.world import Varied
 from .keys import pick, rebuilt
 
 _DYNAMICS = "first indptr indices chances pools"
 _TABULAR = "states actions action_of discount horizon clock first_step parts coordinates estimated notes"
-_NETWORK = "links nodes ends listed_turns zones opposite coordinates geographic closed turning history notes"
+_CHOICES = "bounds episode has_column available notes"
+_VARIED = "pieces categories fineness"
+_NETWORK = "links nodes ends listed_turns zones opposite coordinates geographic closed available turning history notes"
 
 
 def _write_source(source: Source | None, selection: Selection, *others: str) -> Document | None:
     if source is None:
         return None
-    return {"columns": source.in_use(selection, *others), "rows": source.rows}
+    return {
+        "columns": source.in_use([*selection.mentions, *others], selection.text_columns),
+        "rows": source.rows,
+        "by_state": source.by_state,
+    }
 
 
 def _read_source(section: Document, size: int) -> Source:
@@ -29,22 +41,27 @@ def _read_source(section: Document, size: int) -> Source:
     # Kernels do not check their indices, so a damaged file must stop here.
     if frame.width and (len(frame) != size if rows is None else rows.min() < ZERO or rows.max() >= len(frame)):
         raise ValueError("a feature has no row")
+    by_state = section["by_state"]
+    if frame.width and by_state is not None and (by_state.min() < ABSENT or by_state.max() >= len(frame)):
+        raise ValueError("a state's feature has no row")
     if rows is not None and rows.shape != (size,):
         raise ValueError("the features do not match the moves")
-    return Source(Table("The model's own table", frame), rows)
+    return Source(Table("The model's own table", frame), rows, by_state)
 
 
 def _write_tabular(world: Process, selection: Selection) -> Document:
-    base, history = world.base, None
+    base, history = world.unruled, None
+    rules = world.base.rules
     if world.past is not None:
         labels = {"states": world.states, "dynamics": pick(world.dynamics, _DYNAMICS)}
         history = {**labels, **pick(world.past, "length state pair revisit")}
     return {
         "dynamics": pick(base.dynamics, _DYNAMICS),
         **pick(base, _TABULAR),
-        "features": [_write_source(source, selection) for source in base.sources],
+        "features": [_write_source(source, selection, *mentioned(rules.values())) for source in base.sources],
         "coding": pick(base.coding, "columns widths action_width"),
         "seen": pick(base.seen, "pair following weight times"),
+        "rules": rules,
         "history": history,
     }
 
@@ -58,7 +75,9 @@ def _read_tabular(section: Document) -> Process:
         coding=Coding(**section["coding"]),
         seen=rebuilt(Seen, section["seen"]),
     )
-    history = section["history"]
+    if any(source.by_state is not None and len(source.by_state) != dynamics.states for source in base.sources):
+        raise ValueError("the features do not match the states")
+    base, history = ruled(base, section["rules"]), section["history"]
     if history is None:
         return base
     past = Past(base, history["length"], history["state"], history["pair"], history["revisit"])
@@ -66,11 +85,12 @@ def _read_tabular(section: Document) -> Process:
 
 
 def _write_network(network: Network, selection: Selection) -> Document:
+    conditions = mentioned([network.available or ""])
     lengths = () if network.lengths is None else ("length",)
     return {
         **pick(network, _NETWORK),
-        "link_features": _write_source(network.link_features, selection, *lengths),
-        "turn_features": _write_source(network.turn_features, selection),
+        "link_features": _write_source(network.link_features, selection, *conditions, *lengths),
+        "turn_features": _write_source(network.turn_features, selection, *conditions),
     }
 
 
@@ -83,7 +103,35 @@ def _read_network(section: Document) -> Network:
     )
 
 
+def _write_choices(world: Choices, selection: Selection) -> Document:
+    names, text = world.mentions(selection), selection.text_columns
+    menu = None if world.menu is None else Source(world.menu).in_use(["action", *names], {"action", *text})
+    return {
+        **pick(world, _CHOICES),
+        "table": Source(world.table).in_use(names, text),
+        "action": pick(world.action, "labels codes"),
+        "menu": menu,
+    }
+
+
+def _read_choices(section: Document) -> Choices:
+    action, menu = Ids(**section["action"]), section["menu"]
+    table = _read_source({"columns": section["table"], "rows": None, "by_state": None}, len(action.codes)).table
+    menu = None if menu is None else Table("The model's own actions", menu)
+    return Choices(table=table, action=action, menu=menu, **{key: section[key] for key in _CHOICES.split()})
+
+
+def _read_varied(section: Document) -> Varied:
+    attributes = Table("The model's own attributes", section["attributes"])
+    return Varied(read(section["base"]), attributes, **{key: section[key] for key in _VARIED.split()})
+
+
 def write(world: BaseWorld, selection: Selection) -> Document:
+    if isinstance(world, Varied):
+        parts = {"base": write(world.base, selection), "attributes": world.attributes.frame}
+        return {"type": "varied", **parts, **pick(world, _VARIED)}
+    if isinstance(world, Choices):
+        return {"type": "choices", **_write_choices(world, selection)}
     if isinstance(world, World):
         return {"type": "tabular", **_write_tabular(world, selection)}
     if isinstance(world, Network):
@@ -100,4 +148,5 @@ def read(section: Document) -> BaseWorld:
         from . import simulators
 
         return simulators.read_world(section)
-    return {"tabular": _read_tabular, "network": _read_network}[section["type"]](section)
+    readers = {"tabular": _read_tabular, "network": _read_network, "choices": _read_choices, "varied": _read_varied}
+    return readers[section["type"]](section)

@@ -167,13 +167,19 @@ class Paths:
             if not self._ready(LOG):
                 return None
 
-            def seed(some: Array | slice, found: Array) -> Array:
-                assert demand is not None
-                return _log(demand[doubtful][some]) - np.nan_to_num(found, neginf=0)
-
-            sums[doubtful], slopes = self._sums(LOG, pairs.subset(doubtful), None if demand is None else seed)
-            flows += 0.0 if slopes is None else np.exp(slopes + self.rewards)
+            some = pairs.subset(doubtful)
+            if demand is None:
+                sums[doubtful], _ = self._sums(LOG, some, None)
+            else:  # Logarithms hold no sign, and an interpolation's demand can be negative.
+                for sign in (1, -1) if demand[doubtful].min() < 0 else (1,):
+                    sums[doubtful], signed = self._log_flows(some, np.maximum(sign * demand[doubtful], 0))
+                    flows += sign * signed
         return sums, flows
+
+    def _log_flows(self, pairs: Pairs, demand: Array) -> tuple[Array, Array]:
+        sums, slopes = self._sums(LOG, pairs, lambda some, found: _log(demand[some]) - np.nan_to_num(found, neginf=0))
+        assert slopes is not None
+        return sums, np.exp(slopes + self.rewards)
 
     def log_sums_from(self, origin: int) -> Array | None:
         """log Z from one origin to every vertex; None if it is infinite."""

@@ -49,7 +49,7 @@ class MixtureObjective(Surface[Mixed]):
         self.noise = self.objectives[0].noise
 
     def on(self, demos: Demonstrations) -> Self:
-        return type(self)(self.model, demos, self.coordinates)
+        return type(self)(self.model.arriving_in(demos.world), demos, self.coordinates)
 
     def point(self, kinds: list[Array], shares: Array) -> Array:
         return np.concatenate([*kinds, shares[1:] - 1 / self.count])
@@ -81,7 +81,7 @@ class MixtureObjective(Surface[Mixed]):
 
     def combine(self, kinds: list[Evaluated], shares: Array) -> Mixed:
         by_kind = np.array([kind.evaluation.by_episode for kind in kinds])
-        by_episode, membership = self.model.population.posterior(shares[1:], by_kind)
+        by_episode, membership = self.model.population.posterior(shares[1:], by_kind, self.demos.design)
         total = float(by_episode @ self.demos.weights)
         log_prior = sum(kind.value - kind.log_likelihood for kind in kinds)
         point = self.point([kind.point for kind in kinds], shares)
@@ -92,7 +92,8 @@ class MixtureObjective(Surface[Mixed]):
 
     def derivatives(self, position: Mixed, rough: float = 0.0) -> Derivatives:
         """Louis's formula: not knowing the kinds costs the posterior variance of the complete data's scores."""
-        weights, size = self.demos.weights, len(position.point)
+        design, size = self.demos.design, len(position.point)
+        weights = self.demos.weights / design.panel  # A person counts once, however many episodes they have.
         shares = self.model.population.shares(self.split(position.point)[1])
         # The derivative of log shares[kind] by the shares of all kinds but the first.
         by_share = np.vstack([np.full(self.count - 1, -1.0), np.eye(self.count - 1)]) / shares[:, None]
@@ -104,10 +105,10 @@ class MixtureObjective(Surface[Mixed]):
             assert found.scores is not None
             of_kind = kind * self.width + np.arange(self.width)
             both = np.append(of_kind, of_shares)
-            complete = np.hstack([found.scores, np.tile(by_share[kind], (len(weights), 1))])
+            complete = np.hstack([design.pooled(found.scores), np.tile(by_share[kind], (len(weights), 1))])
             mass = weights * position.membership[kind]
             gradient[both] += np.append(found.gradient, mass.sum() * by_share[kind])
             curvature = block_diag(found.information, mass.sum() * np.outer(by_share[kind], by_share[kind]))
             information[np.ix_(both, both)] += curvature - complete.T * mass @ complete
             scores[:, both] += complete * position.membership[kind, :, None]
-        return Derivatives(gradient, information + scores.T * weights @ scores, scores)
+        return Derivatives(gradient, information + scores.T * weights @ scores, (scores.T / design.panel).T)

@@ -12,10 +12,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..choice.base import Choice
+from ..data.design import Design
 from ..data.features import finite_weight, position
+from ..data.sources import NEXT
+from ..data.tables import key
 from ..errors import InputError
 from ..kernels.jit import Array
 from ..rewards.base import Reward
+from ..worlds.base import BaseWorld
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,16 @@ class Population:
         """Of each context, given the population's parameters."""
         return np.ones(1)
 
-    def posterior(self, values: Array, by_context: Array) -> tuple[Array, Array]:
-        """From contexts × episodes of log-likelihoods: each episode's, and each context's probability for it."""
-        joint = np.log(self.shares(values))[:, None] + by_context
+    def posterior(self, values: Array, by_context: Array, design: Design) -> tuple[Array, Array]:
+        """From contexts × episodes of log-likelihoods: each episode's, and each context's probability for it.
+
+        A person's episodes share one context, and so have equal parts of one log-likelihood.
+        """
+        if self.contexts == 1:
+            return by_context[0], np.ones_like(by_context)
+        joint = np.log(self.shares(values))[:, None] + design.pooled(by_context.T).T
         totals = np.logaddexp.reduce(joint)
-        return totals, np.exp(joint - totals)
+        return totals / design.panel, np.exp(joint - totals)
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,15 @@ class Model:
             if not 0 < fixed[name] < 1:
                 raise InputError(f"`fix`: {name} is {fixed[name]}; it must lie between 0 and 1.")
         return replace(self, fixed={**self.fixed, **fixed})
+
+    def on(self, world: BaseWorld) -> Self:
+        """With the features of another version of its world, in which its parameters stay as they are."""
+        return replace(self, reward=self.reward.on(world, self.reward.start)[0])
+
+    def arriving_in(self, world: BaseWorld) -> Self:
+        """For other dynamics, which change only the features that are paid on arrival."""
+        arrives = any(key(name).startswith(NEXT) for name in self.reward.features.selection.mentions)
+        return self.on(world) if arrives else self
 
     @cached_property
     def reward_size(self) -> int:

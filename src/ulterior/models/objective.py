@@ -29,14 +29,17 @@ P = TypeVar("P", bound=Position)
 
 
 class Surface(ABC, Generic[P]):
-    """What optimisers climb. Gradients and information include the prior's."""
+    """What optimisers climb. Gradients and information include the prior's.
+
+    `rough` is how inexact an answer may be, from 0 (exact) to about 0.1, which saves time far from the optimum.
+    """
 
     model: Model
     demos: Demonstrations
-    joint = False  # whether a rough value is too rough to judge a step by
+    joint = False  # whether its own iteration advances jointly with the optimiser's, so that rough values mislead
     roughest = 0.1  # how rough its derivatives can be
     noise = 1e-8  # the error of the exact information, for each decision
-    has_extremes = False  # whether a few extreme moves may put a wall in it
+    has_extremes = False  # whether a few extreme moves may make it plunge on one side of the optimum
 
     @abstractmethod
     def at(self, point: Array, rough: float = 0.0) -> P | None:
@@ -100,7 +103,7 @@ class Objective(Surface[Evaluated]):
             return None
         features = reward.features.values
         offset = coordinates.origin @ features if coordinates.origin.any() else 0.0
-        if coordinates.stretch is not None:
+        if coordinates.stretch is not None:  # Nearly collinear features are mixed into better directions.
             return self.likelihood.expansion(coordinates.jacobian.T @ features, np.ones(len(coordinates.free)), offset)
         directions = features[coordinates.free] if self.model.fixed else features
         return self.likelihood.expansion(directions, coordinates.scale, offset)
@@ -126,7 +129,7 @@ class Objective(Surface[Evaluated]):
         return other
 
     def on(self, demos: Demonstrations) -> Self:
-        return type(self)(self.model, demos, self.coordinates, self.steady)
+        return type(self)(self.model.arriving_in(demos.world), demos, self.coordinates, self.steady)
 
     def values(self, point: Array) -> Array:
         return self.coordinates.values(point)

@@ -10,13 +10,15 @@ import numpy as np
 import polars as pl
 
 from ..choice.base import Apprentice
-from ..data.features import Features, Rows
+from ..data.features import Features
 from ..data.formats import TableLike
 from ..data.reader import Reader
+from ..data.sources import Rows
 from ..errors import InputError
 from ..estimators.record import Record
 from ..kernels.jit import Array
 from ..machine import require_unforked
+from ..options import Options
 from ..worlds.base import BaseWorld, Behaviour, RewardLike, Starts, in_turn
 from ..worlds.network.routes import Routes
 from ..worlds.tabular.planning import Plan
@@ -104,7 +106,7 @@ class Behaving(Estimates):
     def _insight(self) -> insight.Insight:
         moves, tally = self.world.moves, self.record.tally
         return insight.Insight(
-            self.features, np.ones(moves) if tally is None else tally.by_move(moves), self._reward_of
+            self.features, np.ones(moves) if tally is None else np.maximum(tally.by_move(moves), 0), self._reward_of
         )
 
     def importance(self) -> pl.DataFrame:
@@ -149,8 +151,39 @@ class Behaving(Estimates):
         """
         if not isinstance(world, BaseWorld):
             raise InputError(f"The world must be a World or a Network, not a {type(world).__name__}.")
-        model, values = self.model, self.estimate.values
         world = self.world.adopt(world, self.features.selection)
+        return self.moved(world, self.world.carry(self.record.starts, world))
+
+    def given(self, attributes: Mapping[str, float | str] | None = None, **more: float | str) -> Self:
+        """The same fit for somebody in particular, which has their plan, routes and flows.
+
+        Args:
+            attributes: Their values, by name.
+            **more: The same, as keywords.
+
+        Returns:
+            A whole fit, in which every episode has these attributes.
+
+        Example:
+            >>> hurried = trips.with_columns(late=pl.col("trip") % 2)
+            >>> both = ulterior.fit(hurried, network, use=[*tastes, "late*minutes"])
+            >>> both.given(late=1).routes(by="node").best(0, 2)["node"].to_list()
+            [0, 1, 2]
+        """
+        values = {**(attributes or {}), **more}
+        for name in values:
+            self.world.attribute(name)
+        changes = {name: _literal(value) for name, value in values.items()}
+        return self.on(self.world.changed(Options(set=changes), Reader())) if values else self
+
+    def for_demand(self, options: Options, reader: Reader) -> tuple[Self, Options]:
+        """If a table of demand says who travels: the fit for them in place of its own trips, and the other options."""
+        travellers = self.kinds[0].behaviour.travellers(options, reader)
+        return (self, options) if travellers is None else (self.moved(*travellers), options.replacing(demand=None))
+
+    def moved(self, world: BaseWorld, starts: Starts) -> Self:
+        """In a world that is ready for its reward."""
+        model, values = self.model, self.estimate.values
         contexts = []
         for context in model.by_context(values):
             reward, moved = model.reward.on(world, context[: model.reward_size])
@@ -158,9 +191,7 @@ class Behaving(Estimates):
         reward.features.values  # noqa: B018 (a missing feature is named now)
         values = np.concatenate([*contexts, model.population_values(values)])
         estimate = replace(self.estimate, model=replace(model, reward=reward), values=values, policy=None)
-        return replace(
-            self, estimate=estimate, record=_carried(self.record, self.world.carry(self.record.starts, world))
-        )
+        return replace(self, estimate=estimate, record=_carried(self.record, starts))
 
     def plan(self, reward: RewardLike | None = None) -> Plan:
         """Values, policy and visits in a tabular world: soft, or hard for a margin method.
@@ -226,7 +257,7 @@ class Behaving(Estimates):
         """Each link's expected flow on a network, of all kinds of traveller together.
 
         Args:
-            demand: Origin, destination and [demand]; by default the fitted trips.
+            demand: Origin, destination, [demand] and perhaps attributes; by default the fitted trips.
             by: Whether its places are "link"s or "node"s.
 
         Returns:
@@ -239,17 +270,21 @@ class Behaving(Estimates):
         return self.read_flows(demand, by, Reader())
 
     def read_flows(self, demand: "TableLike | None", by: str | None, reader: Reader) -> pl.DataFrame:
-        routes = [kind.routes(by) for kind in self.kinds]
-        trips = routes[0].demand(demand, reader)
+        fit, scope = self.for_demand(Options(demand=demand, by=by), reader)
+        forecasters = [kind.behaviour.forecaster(scope, reader) for kind in fit.kinds]
+        if not forecasters[0].adds_up:
+            raise InputError(f"Routes and flows are for networks, and this model was fitted {self.world.where}.")
         reader.check_used()
-        flows = np.array(self.shares) @ [kind.link_flows(trips)[1] for kind in routes]
-        return pl.DataFrame({"link": routes[0].network.links, "flow": flows})
+        kinds = zip(forecasters, fit.kinds, strict=True)
+        flows = [forecaster.predict(kind.reward, kind.parameters).amounts for forecaster, kind in kinds]
+        return forecasters[0].keys.with_columns(flow=np.array(self.shares) @ flows)
 
-    def simulate(self, episodes: int, *, seed: int | None = None) -> pl.DataFrame:
+    def simulate(self, episodes: int, *, steps: int | None = None, seed: int | None = None) -> pl.DataFrame:
         """Draw episodes or trips, with starts and lengths (or destinations) drawn from the demonstrations'.
 
         Args:
             episodes: How many.
+            steps: In a tabular world, the most decisions in each, in place of those lengths.
             seed: Makes the draws repeatable.
 
         Returns:
@@ -261,14 +296,24 @@ class Behaving(Estimates):
         """
         if not isinstance(episodes, Integral) or episodes < 1:
             raise InputError("Simulate a whole number of episodes, at least 1.")
+        if steps is not None:
+            Options(steps=steps).whole("steps", least=1)
         if not self.is_mixture:
-            return self.behaviour.simulate(episodes, seed)
+            return self.behaviour.simulate(episodes, seed, steps)
 
         def of_kind(kind: int, count: int, seed: int) -> pl.DataFrame:
-            return self.kinds[kind].simulate(count, seed=seed)
+            return self.kinds[kind].simulate(count, steps=steps, seed=seed)
 
         return in_turn(of_kind, np.array(self.shares), episodes, seed)
 
 
+def _literal(value: float | str) -> str:
+    """As an expression has it."""
+    if not isinstance(value, str):
+        return repr(float(value))
+    return f'"{value}"' if "'" in value else f"'{value}'"
+
+
 def _carried(record: Record, starts: Starts) -> Record:
-    return replace(record, starts=starts, tally=None, kinds=tuple(_carried(kind, starts) for kind in record.kinds))
+    kinds = tuple(_carried(kind, starts) for kind in record.kinds)
+    return replace(record, starts=starts, tally=None, kinds=kinds)

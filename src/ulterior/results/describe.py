@@ -8,7 +8,7 @@ import polars as pl
 
 from ..data.plain import plain
 from .behaving import Behaving
-from .summary import Summary, cell
+from .summary import Summary, cell, rounded
 
 _METHODS = {"causal": "causal likelihood", "maxent": "maximum-entropy likelihood", "sampled": "sampled maximum entropy"}
 
@@ -21,7 +21,8 @@ def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
     record, model, diagnostics = fit.record, fit.model, fit.estimate.diagnostics
     yield fit.world.name, fit.world.outline
     if record.episodes:
-        yield "data", f"{record.episodes:,} episodes, {record.decisions:,} decisions"
+        people = "" if record.design.person is None else f"{record.units:,.0f} people, "
+        yield "data", f"{people}{cell(record.episodes)} episodes, {cell(record.decisions)} decisions"
     if record.log_likelihood is not None:
         uniform = record.uniform_log_likelihood
         beside = "" if uniform is None else f" (uniform choice: {uniform:,.4f})"
@@ -56,11 +57,11 @@ def _tables(fit: Behaving) -> Iterator[tuple[str, pl.DataFrame]]:
         if kind.weights:
             caption = "Weights of the linear part" if not reward.is_named else "Weights"
             caption = f"Kind {number}, a share of {share:.4f}" if fit.is_mixture else caption
-            yield caption + intervals, kind.weight_table()
+            yield caption + intervals, rounded(kind.weight_table())
     if fit.parameters:
-        yield "Other parameters", fit.parameter_table()
+        yield "Other parameters", rounded(fit.parameter_table())
     if fit.weights and fit.record.totals is not None:
-        yield "Feature totals an episode", fit.feature_counts
+        yield "Feature totals an episode", rounded(fit.feature_counts)
     if highlight := fit.kinds[0].behaviour.highlight():
         yield highlight
     if fit.candidates is not None:
@@ -86,14 +87,16 @@ def describe(fit: Behaving) -> Summary:
 
 def _estimates(fit: Behaving) -> dict[str, object]:
     names = fit.model.named.names
-    every = np.ones(len(names), bool)
-    errors = {"std_errors": "hessian", "robust_std_errors": "robust", "outer_product_std_errors": "outer_product"}
+    every, tests = np.ones(len(names), bool), fit.coefficients()
+    errors = {"std_errors": fit.standard, "robust_std_errors": "robust", "outer_product_std_errors": "outer_product"}
     if fit.estimate.uncertainty.draws is not None:
         errors["bootstrap_std_errors"] = "bootstrap"
     return {
         "weights": fit.weights,
         "parameters": fit.parameters,
         **{key: fit.by_name(fit.error_vector(kind), every) for key, kind in errors.items()},
+        "z": fit.by_name(tests["z"].to_numpy(), every),
+        "p_values": fit.by_name(tests["p"].to_numpy(), every),
         "intervals": {
             name: None if np.isnan(ends).any() else ends for name, ends in zip(names, fit.bounds().T, strict=True)
         },
@@ -113,6 +116,7 @@ def to_dict(fit: Behaving) -> dict[str, Any]:
         "iterations": diagnostics.iterations,
         "episodes": record.episodes,
         "decisions": record.decisions,
+        "people": None if record.design.person is None else record.units,
         "warnings": fit.warnings,
         **fit.kinds[0].behaviour.details(record.gaps),
         **diagnostics.measures,

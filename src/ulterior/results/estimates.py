@@ -1,12 +1,16 @@
 """A result's parameters, with their errors and intervals."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
 from ..data.features import position
 from ..errors import InputError, listing
 from ..kernels.jit import Array
-from .intervals import Interval, Spread
+from ..options import split_names
+from .contrasts import Contrasts
+from .intervals import Interval, Spread, Test
 from .parts import Parts
 
 ERRORS = ("hessian", "robust", "outer_product", "bootstrap")
@@ -42,6 +46,11 @@ class Estimates(Parts):
         """
         return self._values(~self.model.named.is_weight)
 
+    @property
+    def standard(self) -> str:
+        """The kind of the standard errors. The Hessian's mean nothing under sampling weights."""
+        return "robust" if self.record.design.is_weighted else "hessian"
+
     def error_vector(self, kind: str) -> Array:
         """For every named parameter, with NaN where there is none."""
         if kind not in ERRORS:
@@ -49,11 +58,11 @@ class Estimates(Parts):
         covariance = self.estimate.uncertainty.covariances.get(kind)
         return np.full(len(self.model.named.names), np.nan) if covariance is None else np.sqrt(np.diag(covariance))
 
-    def errors(self, kind: str = "hessian") -> dict[str, float | None]:
+    def errors(self, kind: str | None = None) -> dict[str, float | None]:
         """The weights' standard errors. They are joint with every other parameter.
 
         Args:
-            kind: "hessian", "robust", "outer_product" or "bootstrap".
+            kind: "hessian", "robust", "outer_product" or "bootstrap". By default those of `std_errors`.
 
         Returns:
             An error by feature, or None where there is none.
@@ -62,21 +71,21 @@ class Estimates(Parts):
             >>> model.errors("bootstrap")
             {'f0': None, 'f1': None, 'f2': None}
         """
-        return self.by_name(self.error_vector(kind), self.model.named.is_weight)
+        return self.by_name(self.error_vector(kind or self.standard), self.model.named.is_weight)
 
     @property
     def std_errors(self) -> dict[str, float | None]:
-        """The weights' standard errors, from the exact Hessian.
+        """The weights' standard errors, from the exact Hessian or, under sampling weights, the sandwich.
 
         Example:
             >>> model.std_errors["f0"] < 0.1
             True
         """
-        return self.errors("hessian")
+        return self.errors(self.standard)
 
     @property
     def robust_std_errors(self) -> dict[str, float | None]:
-        """The weights' sandwich errors, clustered by episode.
+        """The weights' sandwich errors, clustered by person or else by episode.
 
         Example:
             >>> model.robust_std_errors["f0"] < 0.1
@@ -85,10 +94,8 @@ class Estimates(Parts):
         return self.errors("robust")
 
     def uncertainty(self, level: float = 0.95, kind: str | None = None) -> Spread:
-        # Weights that are not whole are no frequencies, and say nothing of how many episodes there were.
-        counted = self.record.episodes if isinstance(self.record.episodes, int) else 0
-        episodes = max(counted, int(np.count_nonzero(self.record.starts.weights)))
-        return Spread.of(self.estimate.uncertainty, len(self.model.named.names), episodes, level, kind)
+        size, record = len(self.model.named.names), self.record
+        return Spread.of(self.estimate.uncertainty, size, record.units, level, kind, record.design.is_plain)
 
     def bounds(self, level: float = 0.95, kind: str | None = None) -> Array:
         """2 × named parameters."""
@@ -96,7 +103,7 @@ class Estimates(Parts):
         bounds = self.uncertainty(level, kind).bounds(self.estimate.named_values)
         bounds[:, ~named.is_weight] = bounds[:, ~named.is_weight].clip(0, 1)
         for name, ends in self.estimate.uncertainty.profiles.items():
-            if level == 0.95 and kind is None:
+            if level == 0.95 and kind is None and self.record.design.is_plain:
                 bounds[:, named.names.index(name)] = ends
         return bounds
 
@@ -107,7 +114,8 @@ class Estimates(Parts):
         columns = {name: pl.Series(self.model.named.names, dtype=pl.String), value: self.estimate.named_values.copy()}
         known = [error for error in _HEADINGS if error in self.estimate.uncertainty.covariances]
         if errors:
-            columns |= {_HEADINGS[error]: self.error_vector(error) for error in known}
+            headings_of = _HEADINGS | {self.standard: "std_error"}
+            columns |= {headings_of[error]: self.error_vector(error) for error in known}
         if known or self.estimate.uncertainty.profiles or not errors:
             columns["low"], columns["high"] = self.bounds(level, kind)
         return pl.DataFrame(columns).filter(chosen).fill_nan(None)
@@ -163,6 +171,83 @@ class Estimates(Parts):
         named = self.model.named
         top, bottom = position(numerator, named.names), position(denominator, named.names)
         return self.uncertainty(level).ratio(self.estimate.named_values, named.is_fixed, top, bottom)
+
+    def coefficients(self) -> pl.DataFrame:
+        """Every weight and parameter, tested against 0 with the errors that the intervals use.
+
+        Returns:
+            Name, estimate, error, z, p, low and high.
+
+        Example:
+            >>> model.coefficients().filter(pl.col("p") < 0.001)["name"].to_list()
+            ['f0', 'f1', 'f2']
+        """
+        spread, values, named = self.uncertainty(), self.estimate.named_values, self.model.named
+        errors = np.sqrt(np.diag(spread.covariance))
+        # For the others, 0 is the edge of their range, where this test does not hold.
+        z = np.divide(values, errors, out=np.full(len(values), np.nan), where=named.is_weight & (errors > 0))
+        low, high = self.bounds()
+        columns = {
+            "estimate": values.copy(),
+            "error": errors,
+            "z": z,
+            "p": spread.p_values(z),
+            "low": low,
+            "high": high,
+        }
+        return pl.DataFrame({"name": pl.Series(named.names, dtype=pl.String), **columns}).fill_nan(None)
+
+    def covariance(self, kind: str | None = None) -> pl.DataFrame:
+        """The covariance matrix of every weight and parameter.
+
+        Args:
+            kind: As for `errors`. By default that of the intervals.
+
+        Returns:
+            A column of names, and then a column for each.
+
+        Example:
+            >>> model.covariance().shape
+            (3, 4)
+        """
+        names, matrix = self.model.named.names, self.uncertainty(kind=kind).covariance
+        labels = pl.Series("parameter" if "name" in names else "name", names, pl.String)
+        return pl.DataFrame([labels, *map(pl.Series, names, matrix.T)]).fill_nan(None)
+
+    def interval(self, expression: str, level: float = 0.95) -> Interval:
+        """Any expression in the weights and parameters, such as a value of time.
+
+        Args:
+            expression: It names them, in backticks where a name is awkward.
+            level: Of the interval, which is by the delta method or from the bootstrap's draws.
+
+        Returns:
+            The `estimate`, `low` and `high`.
+
+        Example:
+            >>> estimate, low, high = driving.interval("60 * left_turn / minutes")
+            >>> 0 < low < estimate < high
+            True
+        """
+        return self._contrasts(level).interval(expression)
+
+    def wald(self, hypothesis: str | Sequence[str]) -> Test:
+        """Test several restrictions together, with the errors that the intervals use.
+
+        Args:
+            hypothesis: Equations such as "a = b, c = 0". An expression alone is tested against 0.
+
+        Returns:
+            The `test`'s name, its `statistic` and its `p_value`.
+
+        Example:
+            >>> model.wald("f0 = 0.8, f1 = -0.5").p_value > 0.05
+            True
+        """
+        return self._contrasts().wald(split_names(hypothesis))
+
+    def _contrasts(self, level: float = 0.95) -> Contrasts:
+        return Contrasts(self.model.named, self.estimate.named_values, self.uncertainty(level))
 
     @property
     def feature_counts(self) -> pl.DataFrame:

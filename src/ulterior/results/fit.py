@@ -4,6 +4,7 @@ from typing import Any
 
 from ..data.episodes import DemosLike
 from ..data.files import FilePath
+from ..data.formats import TableLike
 from ..data.reader import Names, Reader
 from ..io import schema
 from ..worlds.base import Demonstrations
@@ -26,19 +27,32 @@ class Fit(Acting, Shown):
     """
 
     def read(
-        self, demos: DemosLike, columns: Names | None = None, encoding: str | None = None, whole: bool = False
+        self,
+        demos: DemosLike,
+        columns: Names | None = None,
+        encoding: str | None = None,
+        whole: bool = False,
+        attributes: "TableLike | None" = None,
     ) -> Demonstrations:
         """Demonstrations in this model's world, under its column names and bins; if `whole`, with no move left out."""
-        reader = Reader(columns, self.columns, encoding)
+        reader = Reader(columns, self.columns, encoding, attributes)
         read = self.world.read(demos, reader, held_out=not whole)
         reader.check_used()
         return read
 
-    def score(self, demos: DemosLike, *, columns: Names | None = None, encoding: str | None = None) -> Score:
+    def score(
+        self,
+        demos: DemosLike,
+        *,
+        attributes: "TableLike | None" = None,
+        columns: Names | None = None,
+        encoding: str | None = None,
+    ) -> Score:
         """Measure how well the model predicts some episodes or trips, usually held out.
 
         Args:
             demos: As for `fit`. They are read under the model's column names and bins.
+            attributes: As for `fit`, if the reward needs any that `demos` lacks.
             columns: Other names for this table's columns.
             encoding: That of a text file which is not UTF-8.
 
@@ -50,7 +64,7 @@ class Fit(Acting, Shown):
             >>> round(model.score(demos).log_likelihood - model.log_likelihood, 6) == 0
             True
         """
-        return score(self, self.read(demos, columns, encoding))
+        return score(self, self.read(demos, columns, encoding, attributes=attributes))
 
     def summary(self) -> Summary:
         return describe(self)

@@ -43,7 +43,7 @@ class Insight:
             raise InputError(f"There is no column {name!r} in this fit. It has {listing(self.selection.columns)}.")
         levels = self.selection.levels.get(column)
         if levels:
-            grid, settings = np.array(levels), np.eye(len(levels))[:, 1:]
+            grid, settings = np.array(levels), np.eye(len(levels))[:, column not in self.selection.whole :]
         else:
             [row] = self.selection.rows_of(column)
             grid = np.unique(np.quantile(self.features.values[row], np.linspace(0.01, 0.99, 25), method="nearest"))

@@ -9,7 +9,8 @@ import polars as pl
 
 from ..choice.base import LIKELIHOODS
 from ..data.plain import plain
-from ..estimators.record import count, episode_table, membership_columns
+from ..estimators.record import episode_table, membership_columns, sizes
+from ..estimators.refining import fine_enough
 from ..estimators.scoring import log_likelihoods
 from ..worlds.base import Demonstrations
 from .behaving import Behaving
@@ -57,6 +58,9 @@ class Score(Shown):
 
 def score(fit: Behaving, demos: Demonstrations) -> Score:
     """Routes are matched by the largest kind's."""
+    if demos.has_own_world:
+        demos = fine_enough(fit.estimate, demos)
+        fit = fit.moved(demos.world, demos.starts())
     model, behaviour = fit.model, fit.kinds[0].behaviour
     by_episode = behaviour.measures(demos)
     columns = {name: measure.values for name, measure in by_episode.items()}
@@ -64,7 +68,9 @@ def score(fit: Behaving, demos: Demonstrations) -> Score:
     total = None
     if model.choice.rule in LIKELIHOODS:
         by_kind = [log_likelihoods(demos, model.choice.rule, kind.reward, kind.parameters) for kind in fit.kinds]
-        totals, membership = model.population.posterior(model.population_values(fit.estimate.values), np.array(by_kind))
+        totals, membership = model.population.posterior(
+            model.population_values(fit.estimate.values), np.array(by_kind), demos.design
+        )
         total = float(totals @ demos.weights)
         columns["log_likelihood"] = totals
         if fit.is_mixture:
@@ -72,5 +78,5 @@ def score(fit: Behaving, demos: Demonstrations) -> Score:
         uniform = demos.uniform_log_likelihood()
         if uniform is not None:
             measures["uniform_log_likelihood"] = uniform
-    table = episode_table(demos, **columns)
-    return Score(total, count(demos.mass), count(demos.weights.sum()), table, measures, fit.failure + demos.notes)
+    table, (episodes, decisions) = episode_table(demos, **columns), sizes(demos)
+    return Score(total, decisions, episodes, table, measures, fit.failure + demos.notes)

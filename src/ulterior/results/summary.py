@@ -2,6 +2,7 @@
 
 import html
 import io
+import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -25,6 +26,23 @@ def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.2f}" if 1e5 <= abs(value) < 1e12 else f"{value:.7g}"
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", f"{value:,}" if type(value) is int else str(value))
+
+
+def decimals(size: float, digits: int) -> int:
+    """The places after the point that show so many digits of a number."""
+    return digits - 1 - math.floor(math.log10(size)) if 0 < size < math.inf else digits
+
+
+def rounded(frame: pl.DataFrame) -> pl.DataFrame:
+    """Each row to three digits of its smallest error or, if it has none, to five of its first number."""
+    numbers = [column.name for column in frame if column.dtype.is_float()]
+    errors = [name for name in numbers if name in ("std_error", "robust", "bootstrap")]
+    rows = []
+    for row in frame.rows(named=True):
+        error = min((row[name] for name in errors if row[name]), default=0)
+        places = decimals(error, 3) if error else decimals(abs(row[numbers[0]] or 0), 5)
+        rows.append(row | {name: row[name] and round(row[name], places) for name in numbers})
+    return pl.DataFrame(rows, frame.schema)
 
 
 def _cells(frame: pl.DataFrame) -> list[list[str]]:

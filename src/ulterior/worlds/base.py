@@ -6,7 +6,7 @@ can do; the rest is refused here, with the reason.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -15,9 +15,13 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from ..choice.base import Choice, Contest, Likelihood, Tally
-from ..data.episodes import DemosLike
-from ..data.features import BuiltIn, Features, Selection, Source, reward_vector
+from ..data.design import Design
+from ..data.episodes import DemosLike, Episodes
+from ..data.expressions import mentioned
+from ..data.features import Features, Selection, reward_vector
+from ..data.labels import Ids
 from ..data.reader import Reader
+from ..data.sources import Featured, Source
 from ..data.tables import Table, key
 from ..errors import InputError
 from ..kernels.jit import Array
@@ -39,9 +43,21 @@ class Starts(NamedTuple):
     weights: Array
     unit: str = "state"  # or "link", or "node"
     entry: Array | None = None  # decisions of the horizon that had passed already
+    visited: Array | None = None  # at discount 0, rows of the episode and the state of every decision
+
+    def take(self, episodes: Array, shares: Array | float = 1.0) -> "Starts":
+        """Some of the episodes, in rising order, with a share of their weights."""
+        visited = self.visited
+        if visited is not None:
+            visited = visited[:, np.isin(visited[0], episodes)]
+            visited = np.stack([np.searchsorted(episodes, visited[0]), visited[1]])
+        entry = None if self.entry is None else self.entry[episodes]
+        return Starts(
+            self.first[episodes], self.last[episodes], self.weights[episodes] * shares, self.unit, entry, visited
+        )
 
     def checked(self) -> "Starts":
-        if min(self.first.min(), self.last.min()) < 0:
+        if min(self.first.min(), self.last.min(), 0 if self.visited is None else self.visited.min()) < 0:
             raise InputError(
                 "Some demonstrations start or end at a place that this world lacks. Give a start, or a demand table."
             )
@@ -63,7 +79,10 @@ class Demonstrations(ABC):
     labels: pl.Series
     weights: Array
     notes: tuple[str, ...] = ()
-    other_columns: Table | None = None  # whatever else their table held, a row for each of its rows
+    design: Design = field(default_factory=Design)
+    rows: Episodes | None = None  # their table, whose other columns may be attributes
+
+    has_own_world: ClassVar[bool] = False  # whether other demonstrations would come in another
 
     @property
     @abstractmethod
@@ -92,6 +111,19 @@ class Demonstrations(ABC):
     def weighted(self, weights: Array) -> Self:
         """The same episodes with other frequencies."""
         return replace(self, weights=weights)
+
+    def take(self, episodes: Array) -> Self:
+        """Some of the episodes, in rising order."""
+        raise InputError(f"A reward cannot depend on attributes {self.world.where}.")
+
+    def _taken(self, episodes: Array) -> Self:
+        """With the fields of this class cut down to some episodes."""
+        labels, design = self.labels.gather(episodes), self.design.take(episodes)
+        return replace(self, labels=labels, weights=self.weights[episodes], design=design, rows=None)
+
+    def finer(self) -> Self | None:
+        """With more nodes, if their rewards are interpolated."""
+        return None
 
     def under(self, parameters: Parameters) -> Self:
         return replace(self, world=self.world.under(parameters))
@@ -167,6 +199,13 @@ class Forecaster(NamedTuple):
 
     keys: pl.DataFrame
     predict: Callable[[Array, Parameters], Outlook]
+    adds_up: bool = False  # whether the amounts are totals over the episodes, and not their mean
+
+
+def course_keys(steps: int, actions: pl.Series, columns: Sequence[str]) -> pl.DataFrame:
+    """For each step: the decisions that take each action, then each state column's total over all of them."""
+    quantities = [*(f"share({action})" for action in actions), *(f"mean({column})" for column in columns)]
+    return pl.DataFrame({"step": np.repeat(np.arange(steps), len(quantities)), "quantity": quantities * steps})
 
 
 class Learned(NamedTuple):
@@ -208,7 +247,7 @@ class Behaviour:
     def _refusal(self, what: str) -> InputError:
         return InputError(f"{what}, and this model was fitted {self.world.where}.")
 
-    def simulate(self, episodes: int, seed: int | None) -> pl.DataFrame:
+    def simulate(self, episodes: int, seed: int | None, steps: int | None = None) -> pl.DataFrame:
         raise self._refusal("Simulating needs a world that can be run")
 
     def measures(self, demos: Demonstrations) -> Mapping[str, Measure]:
@@ -224,6 +263,14 @@ class Behaviour:
 
     def forecaster(self, options: Options, reader: Reader) -> Forecaster:
         raise self._refusal("A what-if needs a tabular world or a network")
+
+    def course(self, options: Options, reader: Reader, steps: int) -> Forecaster:
+        """Undiscounted, step by step, under the rows of `course_keys`."""
+        raise self._refusal("Shares of actions are for a tabular world or for choices")
+
+    def travellers(self, options: Options, reader: Reader) -> "tuple[BaseWorld, Starts] | None":
+        """If a table of `demand` gives attributes: the world with those, and its rows as starts."""
+        return None
 
     def facts(self) -> list[tuple[str, str | float]]:
         """For the printed summary."""
@@ -261,7 +308,7 @@ class Behaviour:
         raise self._refusal("Acting, wrapping and training an agent are for a simulator's model")
 
 
-class BaseWorld(ABC):
+class BaseWorld(Featured, ABC):
     """Moves that have features, and the way that episodes are made of them."""
 
     name: ClassVar[str] = "custom world"
@@ -298,9 +345,24 @@ class BaseWorld(ABC):
         return f"{self.moves:,} moves"
 
     @property
+    def plain(self) -> "BaseWorld":
+        """The world without any attributes."""
+        return self
+
+    def attribute(self, name: str) -> Ids:
+        """By fitted episode."""
+        raise InputError(f"The reward uses no attribute {name!r}, so the model does not hold it.")
+
+    def demand_table(self, source: object, reader: Reader) -> Table:
+        raise InputError(f"`demand` has no effect {self.where}.")
+
+    @property
     def endless(self) -> bool:
         """Whether nothing ends an episode, so that a constant reward changes no choice."""
         return False
+
+    def effective(self, features: Array) -> Array:
+        return features - features.mean(axis=1, keepdims=True) if self.endless else features
 
     @property
     def has_estimated_dynamics(self) -> bool:
@@ -324,9 +386,6 @@ class BaseWorld(ABC):
         """The effect of each place about which the data say nothing."""
         return np.zeros(len(self.place_labels))
 
-    def built_in(self) -> BuiltIn:
-        return {}
-
     def describe(self, move: int) -> str:
         return ", ".join(f"{name} {str(label)!r}" for name, label in self.pairs.row(move, named=True).items())
 
@@ -334,7 +393,7 @@ class BaseWorld(ABC):
         """The columns of a fit: those asked for, or the default ones."""
         if use is not None:
             return tuple(use)
-        return tuple(name for source in self.sources for name in source.table.frame.columns)
+        return tuple(name for source in self.sources for name in source.table.other_than("available"))
 
     def grounding(self) -> tuple[str, ...]:
         """The columns that keep the values finite under a reward with no features."""
@@ -350,6 +409,8 @@ class BaseWorld(ABC):
             return reward_vector(self, reward)
         try:
             values = self._by_move(np.array(reward, float))
+        except InputError:
+            raise
         except (TypeError, ValueError) as error:
             raise InputError(f"The reward cannot be used: {error}. Give weights by name, or {self._shapes}.") from None
         if not np.isfinite(values).all():
@@ -421,7 +482,7 @@ class BaseWorld(ABC):
 
 
 def refuse_unseen_history(columns: Sequence[str], has_effects: bool) -> None:
-    if not has_effects and "revisit" not in map(key, columns):
+    if not has_effects and "revisit" not in map(key, mentioned(columns)):
         raise InputError(
             "`history` has no effect unless the reward can see it. Add `reward='tabular'`, or the feature 'revisit' "
             "to `use`."

@@ -10,6 +10,7 @@ from ...choice.base import BEST
 from ...choice.recursive import GAP
 from ...data.reader import Reader
 from ...data.tables import Table
+from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
 from ..base import Behaviour, Cells, Demonstrations, Forecaster, Measure, Outlook, Parameters, in_turn
@@ -29,7 +30,9 @@ class NetworkBehaviour(Behaviour):
             self.world, self.learned.reward, by=by, soft=self.learned.rule != BEST, starts=self.learned.starts
         )
 
-    def simulate(self, episodes: int, seed: int | None) -> pl.DataFrame:
+    def simulate(self, episodes: int, seed: int | None, steps: int | None = None) -> pl.DataFrame:
+        if steps is not None:
+            raise InputError("`steps` has no effect on a network, where a trip ends at its destination.")
         routes, mixture = self.routes(), self.learned.policy
         if mixture is None:
             return routes.simulate(episodes, seed=seed)
@@ -67,7 +70,7 @@ class NetworkBehaviour(Behaviour):
             values, flows = routes.under(reward).link_flows(demand)
             return Outlook(float(np.average(values, weights=demand.amounts)), flows)
 
-        return Forecaster(pl.DataFrame({"link": self.world.links}), predict)
+        return Forecaster(pl.DataFrame({"link": self.world.links}), predict, adds_up=True)
 
     def details(self, gaps: int) -> dict[str, object]:
         return {"gaps": gaps, GAP: self.learned.parameters.get(GAP, 0.0)}

@@ -15,6 +15,7 @@ import polars as pl
 from ... import cluster
 from ...choice.base import Choice, Contest, Evaluation, Likelihood, Slope, Tally
 from ...choice.recursive import TripEvaluation, TripLikelihood, recursive
+from ...data.design import Design
 from ...data.episodes import DemosLike, read_demos
 from ...data.formats import parquet_parts, read_part
 from ...data.labels import encode
@@ -85,6 +86,7 @@ class _Facts(NamedTuple):
     gaps: int
     digest: int
     notes: tuple[str, ...]
+    design: Design
 
 
 def _describe(shard: _Shard, network: Streets, source: _File | Table) -> _Facts:
@@ -99,7 +101,26 @@ def _describe(shard: _Shard, network: Streets, source: _File | Table) -> _Facts:
         trips.gaps,
         trips.digest,
         trips.notes,
+        trips.design,
     )
+
+
+def _whole_design(parts: list[_Facts]) -> tuple[Array, Design]:
+    """Each part scaled its sampling weights by its own mean, and they need one scale."""
+    if any(part.design.person is not None for part in parts):
+        raise InputError("A person's trips may lie on several workers, so `client` takes no column 'person'.")
+    weights = np.concatenate([part.starts.weights * (part.design.scale or 1) for part in parts])
+    if not any(part.design.is_weighted for part in parts):
+        return weights, Design()
+    frequency = np.concatenate([part.design.counts(part.starts.weights) for part in parts])
+    scale = float(weights.sum() / frequency.sum())
+    return weights / scale, Design(frequency, None, scale)
+
+
+def _whole_notes(parts: list[_Facts]) -> tuple[str, ...]:
+    shared = [note for note in parts[0].notes if all(note in part.notes for part in parts)]
+    numbered = (f"Part {i}: {note}" for i, part in enumerate(parts, 1) for note in part.notes if note not in shared)
+    return (*shared, *numbered)
 
 
 @dataclass(frozen=True)
@@ -141,6 +162,8 @@ class ShardedTrips(Demonstrations):
         count = len(cluster.threads(client))
         sources: list[_File | cluster.Future]
         if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+            if reader.attributes is not None:
+                raise InputError("`attributes` has no effect with `client`, where every trip has the same reward.")
             folder = Path(source).resolve()
             sources = [_File(folder, path) for path in parquet_parts(folder)]
             # The workers read with copies of the reader, so this one must see the columns for `check_used`.
@@ -160,11 +183,13 @@ class ShardedTrips(Demonstrations):
         if len(ids.labels) < len(ids.codes):
             repeated = str(ids.labels[int(np.bincount(ids.codes).argmax())])
             raise InputError(f"{source}: trip {repeated!r} is in several parts. Keep each trip in one.")
+        weights, design = _whole_design(parts)
         return cls(
             world=network,
             labels=ids.labels.gather(ids.codes),
-            weights=np.concatenate([part.starts.weights for part in parts]),
-            notes=tuple(f"Part {i + 1}: {note}" for i, part in enumerate(parts) for note in part.notes),
+            weights=weights,
+            design=design,
+            notes=_whole_notes(parts),
             client=client,
             calls=calls,
             parts=parts,

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 
-from ...data.features import ZERO, Source
 from ...data.formats import TableLike
 from ...data.labels import union
 from ...data.reader import Reader
+from ...data.sources import ZERO, Source
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array

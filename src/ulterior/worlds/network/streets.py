@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from ...choice.ways import Routing
-from ...data.features import ZERO, BuiltIn, Source
+from ...data.expressions import mentioned
 from ...data.labels import labels_at
+from ...data.sources import ZERO, BuiltIn, Source, condition
 from ...data.tables import key
 from ...errors import InputError
 from ...kernels.histories import Histories, histories
@@ -55,6 +56,7 @@ class Streets(BaseWorld):
     coordinates: Array | None = None  # nodes × 2
     geographic: bool = False  # whether those are longitude and latitude
     closed: Array | None = None  # links
+    available: str | None = None  # a condition on moves
     turning: bool = True
     history: int = 0
     notes: tuple[str, ...] = ()
@@ -208,7 +210,8 @@ class Streets(BaseWorld):
 
     def simplest_for(self, columns: Sequence[str]) -> Self:
         """Without its turns, if these features do not need them. A graph with hubs has millions."""
-        by_turn = any(key(name) in _TURN_FEATURES and name not in self.link_features.table for name in columns)
+        names = mentioned([*columns, self.available or ""])
+        by_turn = any(key(name) in _TURN_FEATURES and name not in self.link_features.table for name in names)
         return self.with_turning(by_turn or self.listed_turns is not None or self.history > 0)
 
     def with_turning(self, turning: bool) -> Self:
@@ -227,7 +230,7 @@ class Streets(BaseWorld):
     @cached_property
     def lengths(self) -> Array | None:
         """The `length` column, if every link has a usable one."""
-        table, rows = self.link_features
+        table, rows, _ = self.link_features
         try:
             lengths = table.amounts("length")
         except InputError:
@@ -259,6 +262,8 @@ class Streets(BaseWorld):
         arcs = np.concatenate([np.broadcast_arrays(*part) for part in parts], axis=1).astype(np.int64)
         if self.closed is not None:
             arcs = arcs[:, ~np.isin(arcs[3], self.closed)]
+        if self.available is not None:
+            arcs = arcs[:, np.append(condition(self, self.available), True)[arcs[2]]]
         if not arcs.size:
             raise InputError("The network has no turns: no link starts where another ends.")
         tail, head, move, link = np.take(arcs, np.argsort(arcs[0], kind="stable"), axis=1)

@@ -1,15 +1,16 @@
 """Demonstrations on a network."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from ...choice.base import Choice, Contest, Likelihood
 from ...choice.recursive import TripLikelihood, recursive
+from ...choice.ways import Ways
 from ...data.tables import Table
-from ...kernels.jit import Array
+from ...kernels.jit import Array, ranges
 from ..base import Demonstrations, Starts
 from .contest import RouteContest
 from .records import Records, read_records
@@ -29,7 +30,8 @@ class Trips(Demonstrations):
             labels=episodes.labels,
             weights=episodes.weights,
             notes=episodes.notes,
-            other_columns=episodes.other_columns(records.unit),
+            design=episodes.design,
+            rows=episodes,
             records=records,
         )
 
@@ -47,6 +49,13 @@ class Trips(Demonstrations):
 
     def starts(self) -> Starts:
         return Starts(self.records.origins, self.records.destinations, self.weights, self.records.unit)
+
+    def take(self, episodes: Array) -> Self:
+        old = self.records
+        sizes = old.lengths[episodes] + 1
+        bounds, places = np.append(0, np.cumsum(sizes)), old.places[ranges(old.bounds[episodes], sizes)]
+        ways = Ways.through(old.routing, bounds, places, bridging=old.ways.bridges is not None)
+        return replace(self._taken(episodes), records=replace(old, bounds=bounds, places=places, ways=ways))
 
     def moves_made(self) -> Array:
         records = self.records

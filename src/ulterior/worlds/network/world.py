@@ -1,6 +1,6 @@
 """The network, as users and the layers above see it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, cast
 
@@ -10,16 +10,17 @@ import scipy.sparse as sp
 
 from ...choice.base import Choice
 from ...data.episodes import DemosLike, read_demos
-from ...data.features import Selection, Source
+from ...data.features import Selection
 from ...data.formats import TableLike
 from ...data.labels import find
 from ...data.reader import Names, Reader
+from ...data.sources import Rows, Source, condition, with_changes
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array
 from ...options import Options
 from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, Starts, refuse_unseen_history
-from . import drawing
+from . import drawing, tntp
 from .behaviour import NetworkBehaviour
 from .names import Place, locate_places, standard
 from .sources import LinksLike, link_codes, read_network
@@ -182,6 +183,9 @@ class Network(Streets):
         if length:
             refuse_unseen_history(columns, per == "turn")
             network = replace(self, history=length)
+        if "available" in options:
+            network = replace(network, available=options.take("available"))
+            condition(network.simplest_for([]), options.take("available"), strict=True)
         return network.with_turning(True) if per == "turn" else network.simplest_for(columns)
 
     def behaviour(self, learned: Learned) -> Behaviour:
@@ -199,19 +203,36 @@ class Network(Streets):
             network = read_network(Network, links, turns, nodes, None, reader)
         if "change" in options:
             network = network.with_features(reader(options.take("change"), "changed links"))
+        if "set" in options:
+            network = network._setting(options.take("set"))
         if "close" in options:
             network = network.closing(options.take("close"))
         if network is self:
             options.refuse_rest("on a network, or without `links`")
-            raise InputError("Say what changes: `close`, `change` or `links`.")
+            raise InputError("Say what changes: `set`, `close`, `change` or `links`.")
         return network
+
+    def _setting(self, changes: Mapping[str, str]) -> Self:
+        """A link's column may be set from the other columns of links, and a turn's from those of turns."""
+        by_link = self.link_features.by_move().with_columns(link=self.links.cast(pl.String).cast(pl.Categorical))
+        rows, turns = Rows(Table(self.link_features.table.name, by_link)), self.turn_features
+        of_turns = {name: text for name, text in changes.items() if turns is not None and name in turns.table}
+        if turns is not None:
+            [turns] = with_changes(Rows(turns.table), [turns], of_turns)
+        [links] = with_changes(rows, rows.sources, {name: changes[name] for name in changes.keys() - of_turns.keys()})
+        return replace(self, link_features=Source(links.table.without("link")), turn_features=turns)
+
+    def demand_table(self, source: object, reader: Reader) -> Table:
+        return tntp.read_demand(cast("TableLike", source), reader)
 
     def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
         """It gets this network's history, and tells turns apart if this one does."""
         new = cast(Network, super().adopt(new, selection))
+        if new.available is None and self.available is not None:
+            new = replace(new, available=self.available)
         if new.history != self.history:
             new = replace(new, history=self.history)
-        return new.with_turning(True) if self.turning else new.simplest_for(selection.columns)
+        return new.with_turning(True) if self.turning else new.simplest_for(selection.mentions)
 
     def carry(self, starts: Starts, new: BaseWorld) -> Starts:
         codes = np.append(find(self.labels(starts.unit), cast(Network, new).labels(starts.unit)), -1)

@@ -84,8 +84,10 @@ class SimulatorBehaviour(Behaviour):
                 env, self.pilot.agent.policy(spaces, rng), episodes, int(rng.integers(2**31)), longest
             )
 
-    def simulate(self, episodes: int, seed: int | None) -> pl.DataFrame:
+    def simulate(self, episodes: int, seed: int | None, steps: int | None = None) -> pl.DataFrame:
         """Each episode's last row holds its final observation."""
+        if steps is not None:
+            raise InputError("`steps` has no effect in a simulator, whose own time limit ends an episode.")
         runs, spaces = self.run(episodes, seed), self.world.spaces
         lengths = np.array([len(run.observations) for run in runs])
         last = np.cumsum(lengths) - 1

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from ...data.episodes import DemosLike
-from ...data.features import Source
 from ...data.reader import Reader
+from ...data.sources import Source
 from ...errors import InputError
 from ...kernels.jit import Array, PerThread
 from ..base import BaseWorld, Demonstrations

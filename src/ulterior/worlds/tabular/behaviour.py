@@ -11,10 +11,11 @@ from ...choice.base import BEST, Apprentice
 from ...data.reader import Reader
 from ...errors import FitError, InputError
 from ...kernels.jit import Array
-from ...kernels.planners import Setup
+from ...kernels.planners import Planner, Setup
 from ...options import Options
 from ..base import Behaviour, Cells, Demonstrations, Forecaster, Measure, Outlook, Parameters, RewardLike, Starts
 from . import planning
+from .course import Course
 from .demos import Demos
 from .planning import Plan
 from .process import Process
@@ -50,10 +51,14 @@ class TabularBehaviour(Behaviour):
         table, mixture = self._plan.table(), self.learned.policy
         return table if mixture is None else table.with_columns(probability=self._mixed_policy(mixture).ravel())
 
-    def simulate(self, episodes: int, seed: int | None) -> pl.DataFrame:
-        mixture = self.learned.policy
-        planner = self._plan.planner if mixture is None else planning.following(self.world, self._mixed_policy(mixture))
-        return planning.simulate(self.world, planner, self.learned.starts, episodes, seed)
+    def simulate(self, episodes: int, seed: int | None, steps: int | None = None) -> pl.DataFrame:
+        mixture, starts = self.learned.policy, self.learned.starts
+        if steps is not None:
+            starts = starts._replace(last=np.full(len(starts.last), steps))
+        behaviour = TabularBehaviour(self.world, self.learned._replace(starts=starts))
+        plan = behaviour._plan if steps is not None and self._setup.horizon != self.world.horizon else self._plan
+        planner = plan.planner if mixture is None else planning.following(self.world, self._mixed_policy(mixture))
+        return planning.simulate(self.world, planner, starts, episodes, seed)
 
     def places(self) -> pl.DataFrame:
         world, tally = self.world, self.learned.tally
@@ -107,17 +112,32 @@ class TabularBehaviour(Behaviour):
         weights = np.outer(mass[states], np.bincount(length_of, starts.weights))
         return Starts(np.repeat(states, len(lengths)), np.tile(lengths, len(states)), weights.ravel())
 
-    def forecaster(self, options: Options, reader: Reader) -> Forecaster:
-        starts = self._starts(options.take("start"))
-        remaining = planning.decisions_left(self.world, starts)
-        planner = self._setup.planner()
+    def _solve(self, planner: Planner, reward: Array, parameters: Parameters) -> None:
+        planner.rediscount(parameters.get("discount", self.world.gamma))
+        if not planner.solve(np.array(reward)):
+            raise FitError("The values are infinite at the weights, or within their own uncertainty.")
+
+    def course(self, options: Options, reader: Reader, steps: int) -> Forecaster:
+        course, planner = Course(self.world, self._starts(options.take("start")), steps), self._setup.planner()
 
         def predict(reward: Array, parameters: Parameters) -> Outlook:
-            planner.rediscount(parameters.get("discount", self.world.gamma))
-            if not planner.solve(np.array(reward)):
-                raise FitError("The values are infinite at the weights, or within their own uncertainty.")
+            self._solve(planner, reward, parameters)
+            return Outlook(0.0, course.totals(planner).ravel())
+
+        return Forecaster(course.keys, predict)
+
+    def forecaster(self, options: Options, reader: Reader) -> Forecaster:
+        starts = self._starts(options.take("start"))
+        states, shares = starts.first, starts.weights / starts.weights.sum()
+        remaining, planner = planning.decisions_left(self.world, starts), self._setup.planner()
+        if starts.visited is not None:  # At discount 0 no decision leads to the next, so each is a start.
+            episode, states = starts.visited
+            shares, remaining = shares[episode], remaining[episode]
+
+        def predict(reward: Array, parameters: Parameters) -> Outlook:
+            self._solve(planner, reward, parameters)
             policy = planner.policy[: len(reward)].copy()  # With a horizon, it is the first decision's.
-            value, visits = planner.outlook(starts.first, starts.weights / starts.weights.sum(), remaining)
+            value, visits = planner.outlook(states, shares, remaining)
             return Outlook(value, visits, policy)
 
         return Forecaster(self.world.pairs, predict)

@@ -12,7 +12,7 @@ from ...choice.curvature import ExpandableLikelihood
 from ...choice.tabular import Decisions
 from ...errors import FitError, InputError
 from ...kernels import tallies
-from ...kernels.jit import Array, in_parallel, spans
+from ...kernels.jit import Array, in_parallel, ranges, spans
 from ..base import Demonstrations, Doubts, Starts
 from . import pooling
 from .contest import TabularContest
@@ -47,7 +47,22 @@ class Demos(Demonstrations):
     def starts(self) -> Starts:
         # An episode that ended might have gone on for longer.
         lengths = np.where(self.ended, self.world.horizon or 100 * self.lengths.max(), self.lengths)
-        return Starts(self.first, lengths, self.weights, entry=self.entry)
+        visited = None
+        if self.world.gamma == 0:
+            visited = np.stack([np.repeat(np.arange(len(lengths)), self.lengths), self.decisions.state])
+        return Starts(self.first, lengths, self.weights, entry=self.entry, visited=visited)
+
+    def take(self, episodes: Array) -> Self:
+        old, lengths = self.decisions, self.lengths[episodes]
+        rows = ranges(old.bounds[episodes], lengths)
+        pair = None if old.pair is None else old.pair[rows]
+        return replace(
+            self._taken(episodes),
+            decisions=Decisions(np.append(0, np.cumsum(lengths)), old.state[rows], pair, old.following[rows]),
+            first=self.first[episodes],
+            ended=self.ended[episodes],
+            entry=None if self.entry is None else self.entry[episodes],
+        )
 
     def moves_made(self) -> Array:
         sample = slice(None, None, 1 + len(self.decisions.state) // 2000)
@@ -248,13 +263,13 @@ def index(log: Log, world: Process) -> Demos:
     else:
         indexer.fill_sure_outcomes(pair)
     outcome = indexer.following[np.maximum(indexer.bounds[1:] - 1, 0)]
-    state_columns = [prefix + name for name in ("state", *base.coding.columns) for prefix in ("", "next_")]
     return Demos(
         world=world,
         labels=episodes.labels,
         weights=episodes.weights,
         notes=notes,
-        other_columns=episodes.other_columns("action", "terminated", *state_columns),
+        design=episodes.design,
+        rows=episodes,
         decisions=lift(Decisions(indexer.bounds, indexer.state, pair, indexer.following), world, indexer.error),
         first=indexer.first,
         ended=(outcome >= 0) & base.terminal[outcome] & (indexer.lengths > 0),

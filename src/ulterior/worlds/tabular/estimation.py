@@ -95,10 +95,11 @@ def _steps(log: Log, states: pl.Series, must_end: bool) -> _Steps:
     return _Steps(states, terminal[: len(states)], decides, state[decides], following[decides])
 
 
-def estimate(cls: type[P], log: Log, coding: Coding, features: Table | None, must_end: bool) -> P:
+def estimate(cls: type[P], log: Log, coding: Coding, features: Table | None, must_end: bool, myopic: bool) -> P:
     """Count the logged transitions. With no actions logged, an action is the move made.
 
-    Episodes `must_end` where there is neither a discount nor a horizon.
+    Episodes `must_end` where there is neither a discount nor a horizon. If the agent is `myopic`, outcomes do not
+    matter, and need not be seen.
     """
     known = [log.states]
     if features is not None and coding.has_states(features):
@@ -119,7 +120,8 @@ def estimate(cls: type[P], log: Log, coding: Coding, features: Table | None, mus
         elif coding.action_width is None:
             _refuse_measured_actions(log, log.action)
         weights = np.repeat(log.episodes.weights, np.diff(log.episodes.starts))[steps.rows]
-        world = _from_actions(cls, steps, Ids(actions, log.action.among(actions)[steps.rows]), offered, weights)
+        taken = Ids(actions, log.action.among(actions)[steps.rows])
+        world = _from_actions(cls, steps, taken, offered, weights, myopic)
     parts = None if coding.is_plain else parts_for(world.states, *known)
     return replace(world, coding=coding, parts=parts, notes=notes + world.notes)
 
@@ -138,7 +140,7 @@ def _from_moves(cls: type[P], steps: _Steps, must_end: bool) -> P:
     return replace(world, estimated="moves", notes=(note,))
 
 
-def _from_actions(cls: type[P], steps: _Steps, action: Ids, offered: Array | None, weights: Array) -> P:
+def _from_actions(cls: type[P], steps: _Steps, action: Ids, offered: Array | None, weights: Array, myopic: bool) -> P:
     size, count = len(steps.states), len(action.labels)
     taken = steps.state.astype(np.int64) * count + action.codes
     if offered is None:
@@ -147,6 +149,10 @@ def _from_actions(cls: type[P], steps: _Steps, action: Ids, offered: Array | Non
     keys = np.arange(size * count) if offered is None else np.union1d(offered, taken)
     keys = keys[~steps.terminal[keys // count]]
     known = steps.following >= 0
+    if not known.any() and myopic:
+        here, chosen = np.divmod(keys, count)
+        world = cls.assemble("The choices", steps.states, action.labels, here, chosen, here, np.ones(len(keys)))
+        return replace(world, estimated="nothing")
     if not known.any():
         raise InputError(
             "The demonstrations show no step's outcome, so the dynamics cannot be estimated. Give `transitions`."

@@ -76,6 +76,7 @@ def _seen_stretches(log: Log, world: Process) -> Log:
         labels=episodes.labels.gather(episode),
         starts=np.append(0, np.searchsorted(rows, ends) + 1),
         weights=episodes.weights[episode],
+        design=episodes.design.take(episode),
         steps=None,
     )
     return Log(

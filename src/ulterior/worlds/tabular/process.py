@@ -1,6 +1,6 @@
 """What a tabular world is made of: labelled states and actions, transitions, features, and a discount or horizon."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Integral, Real
@@ -11,7 +11,8 @@ import polars as pl
 import scipy.sparse as sp
 
 from ...choice.base import BEST
-from ...data.features import BuiltIn, Source
+from ...data.sources import ZERO, BuiltIn, Outcomes, Source, is_category
+from ...data.tables import key
 from ...errors import InputError, listing
 from ...kernels.dynamics import Dynamics
 from ...kernels.jit import Array, Span, in_parallel, kernel, pointers, spans
@@ -68,9 +69,11 @@ class Process(BaseWorld):
     coding: Coding = field(default_factory=Coding)
     parts: pl.DataFrame | None = None  # by state: the columns that make it, unless that is its label alone
     coordinates: Array | None = None  # states × 2, for maps
-    estimated: str | None = None  # from the demonstrations: by "moves", or pooled by "action" or "state"
+    estimated: str | None = None  # from the demonstrations: by "moves", pooled by "action" or "state", or "nothing"
     seen: Seen | None = None
     past: Past | None = None
+    rules: Mapping[str, str] = field(default_factory=dict)  # conditions that took pairs away
+    whole: "Process | None" = None  # the world before they did
     notes: tuple[str, ...] = ()
 
     name = "world"
@@ -169,6 +172,16 @@ class Process(BaseWorld):
         return self if self.past is None else self.past.base
 
     @property
+    def unruled(self) -> "Process":
+        """The world without its history and its rules."""
+        base = self.base
+        if base.whole is None:
+            return base
+        return base.whole.timed(
+            discount=base.discount, horizon=base.horizon, clock=base.clock, first_step=base.first_step
+        )
+
+    @property
     def gamma(self) -> float:
         return 1.0 if self.discount is None else float(self.discount)
 
@@ -245,6 +258,37 @@ class Process(BaseWorld):
             **{name: partial(part, name) for name in self.coding.columns},
         }
 
+    def outcomes(self) -> Outcomes:
+        entries = self.dynamics.unpooled().tocoo()
+        arrivals = entries.col if self.past is None else self.past.state[entries.col]
+        return Outcomes(entries.row, entries.data, partial(self.base._in_states, arrivals))
+
+    def _in_states(self, states: Array, column: str) -> Source | None:
+        """A state's own column or feature. The state `(end)` has none, and so counts as 0."""
+        source = self.find(column)
+        if source is None:
+            return None
+        if key(column) in map(key, self.coding.columns):
+            by_state = np.arange(len(self.states))
+        elif source.by_state is None or _differs_by_action(source, column, self.state_of):
+            raise InputError(f"next_{column} needs {column!r} to belong to the state, whatever the action.")
+        else:
+            by_state = source.by_state
+        return Source(source.table, np.where(states == self.end, ZERO, by_state[states]))
+
+    def vet(self, column: str) -> None:
+        source = self.base.find(column)
+        if self.endless or source is None or source.by_state is None or is_category(source.table, column):
+            return
+        values = np.append(source.table.numbers(column, optional=True), np.nan)
+        live = values[:-1] if source.rows is None else values[source.rows]
+        _refuse_terminal_reward(live, values[source.by_state[self.base.terminal]], repr(column), column)
+
+    def effective(self, features: Array) -> Array:
+        if self.gamma > 0:
+            return super().effective(features)
+        return features - features[:, self.dynamics.first[self.state_of]]
+
     @property
     def _shapes(self) -> str:
         states = len(self.states)
@@ -253,6 +297,7 @@ class Process(BaseWorld):
     def _by_move(self, values: Array) -> Array:
         for size in (len(self.states), len(self.states) - (self.end >= 0)):
             if values.shape == (size,) and size != self.moves:
+                _refuse_terminal_reward(values[self.state_of], values[self.terminal[:size]], "The reward", "NAME")
                 return values[self.state_of]
             if values.shape == (size, len(self.actions)):
                 return values[self.state_of, self.action_of]
@@ -289,6 +334,22 @@ class Process(BaseWorld):
         if stuck.any():
             names = listing(self.states.filter(stuck), 3)
             raise InputError(f"No terminal state can be reached from state {names}. {remedy}")
+
+
+def _differs_by_action(source: Source, column: str, state_of: Array) -> bool:
+    assert source.by_state is not None
+    codes = np.append(source.table.ids(column, optional=True).codes, -1)
+    return bool((source.spread(codes[:-1], -1, -1) != codes[source.by_state[state_of]]).any())
+
+
+def _refuse_terminal_reward(live: Array, terminal: Array, what: str, name: str) -> None:
+    """Nothing is paid in a terminal state, so all that such a reward says would be lost."""
+    terminal = terminal[~np.isnan(terminal)]
+    if live.min() == live.max() and terminal.any() and (terminal != live[0]).any():
+        raise InputError(
+            f"{what} is the same everywhere but in terminal states, where nothing is paid. To pay it on arrival, "
+            f"give it as a feature of the states and use 'next_{name}'."
+        )
 
 
 def _through(past: Past, name: str) -> Source:

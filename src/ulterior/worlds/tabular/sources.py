@@ -11,8 +11,8 @@ import polars as pl
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from ...data.features import ABSENT, Source
 from ...data.labels import union
+from ...data.sources import ABSENT, Source
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array
@@ -120,34 +120,63 @@ def with_feature_array(world: P, features: ArrayLike, names: Sequence[str] | Non
         raise InputError(f"There are {values.shape[-1]} features, and the names are {listing(names)}.")
     rows = world.state_of if values.ndim == 2 else world.state_of * count + world.action_of
     frame = pl.DataFrame(dict(zip(names, values.reshape(-1, len(names)).T, strict=True)))
-    return replace(world, feature_sources=(Source(Table("The features array", frame), rows),))
+    by_state = np.arange(len(world.states)) * (1 if values.ndim == 2 else count)
+    live, first_pairs = np.unique(world.state_of, return_index=True)
+    by_state[live], by_state[size:] = rows[first_pairs], ABSENT
+    return replace(world, feature_sources=(Source(Table("The features array", frame), rows, by_state),))
+
+
+def _state_keys(world: Process, table: Table) -> tuple[Array, Array] | None:
+    """A code for each of a table's rows and for each state, equal where they match; None if it is not by state."""
+    coding = world.coding
+    columns = tuple(column for column in coding.columns if column in table)
+    if columns and not coding.has_states(table):
+        part = replace(coding, columns=columns)
+        by_state = part.states(Table("The states", world.state_columns), optional=True).ids
+        by_row = part.states(table).ids.among(by_state.labels)
+        return by_row, np.where(by_state.codes < 0, len(by_state.labels), by_state.codes)
+    if "action" in table and not coding.has_states(table):
+        return None
+    return coding.states(table).ids.among(world.states), np.arange(len(world.states))
+
+
+def _row_of(keys: Array, wanted: Array) -> Array:
+    """The row that has each wanted key. A negative key matches nothing."""
+    size = max(keys.max(), wanted.max()) + 2
+    if size > 8 * (len(keys) + len(wanted)):
+        keys, wanted = np.split(np.unique(np.concatenate([keys, wanted]), return_inverse=True)[1], [len(keys)])
+        size = len(keys) + len(wanted) + 1
+    row_of = np.full(size, ABSENT, np.int32)
+    row_of[keys] = np.arange(len(keys))
+    return row_of[wanted]
 
 
 def with_feature_table(world: P, table: Table) -> P:
-    by_action = "action" in table
-    by_state = world.coding.has_states(table) or not by_action
-    state = world.coding.states(table).ids.among(world.states) if by_state else np.zeros(len(table), np.int32)
-    action = world.coding.actions(table).among(world.actions) if by_action else np.zeros(len(table), np.int32)
-    if by_state and by_action:
-        keys, key_of = world.pair(state, action), np.arange(world.moves)
+    """With one more table of features, by state, by some of a state's columns, by action, or by both."""
+    state_keys = _state_keys(world, table)
+    state, key_of_state = state_keys or (np.zeros(len(table), np.int32), np.zeros(len(world.states), np.int32))
+    keys, wanted, action = state, key_of_state[world.state_of], np.zeros(1)
+    if "action" in table:
+        action, count = world.coding.actions(table).among(world.actions), np.int64(len(world.actions))
+        keys = np.where((state < 0) | (action < 0), -1, state * count + action)
+        wanted = wanted * count + world.action_of
+    if state_keys and "action" in table:
         table.distinct(keys, "state and action")
     else:
-        keys, key_of = (state, world.state_of) if by_state else (action, world.action_of)
-        what, absent = ("state", "action") if by_state else ("action", "state")
+        what, absent = ("state", "action") if state_keys else ("action", "state")
         table.distinct(keys, what, f" If the rows differ by {absent}, give `columns={{{absent!r}: NAME}}`.")
-    row_of = np.full(max(keys.max(), key_of.max()) + 2, ABSENT, np.int32)
-    row_of[keys] = np.arange(len(keys))
-    rows = row_of[key_of]
+    rows = _row_of(keys, wanted)
     if action.min() < 0 and (rows == ABSENT).any():
         label = world.coding.actions(table)(action.argmin())
         raise table.error(action.argmin(), f"there is no action {label}. The actions are {listing(world.actions)}.")
-    world = replace(world, feature_sources=(Source(table.without("state", "action", *world.coding.columns), rows),))
+    by_state = _row_of(state, key_of_state) if state_keys else None
+    source = Source(table.without("state", "action", *world.coding.columns), rows, by_state)
+    world = replace(world, feature_sources=(*world.feature_sources, source))
     if state.min() < 0 and not world.estimated:
         where = table.error(state.argmin(), "this state is not in the transitions")
         world = replace(world, notes=(*world.notes, f"{where}; {np.count_nonzero(state < 0):,} such rows are unused."))
-    if by_state and "x" in table and "y" in table:
+    if by_state is not None and "x" in table and "y" in table:
         with suppress(InputError):  # They may be features of another sort.
-            coordinates = np.full((len(world.states) + 1, 2), np.nan)
-            coordinates[state] = np.column_stack([table.numbers(axis) for axis in "xy"])
-            world = replace(world, coordinates=coordinates[:-1])
+            points = np.column_stack([np.append(table.numbers(axis), np.nan) for axis in "xy"])
+            world = replace(world, coordinates=points[by_state])
     return world

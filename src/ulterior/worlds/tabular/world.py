@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self, cast
+from numbers import Real
+from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from ...data.features import Selection
 from ...data.formats import TableLike
 from ...data.labels import find
 from ...data.reader import Names, Reader
+from ...data.sources import Source, with_changes
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
@@ -30,13 +32,15 @@ from .held_out import within
 from .history import remembering
 from .log import Log, read_log
 from .process import Process
+from .rules import AVAILABLE, COLUMN, TERMINAL, ruled
 
 if TYPE_CHECKING:
     import gymnasium
     from matplotlib.axes import Axes
 
+FeatureTables: TypeAlias = "TableLike | list[TableLike] | tuple[TableLike, ...]"
 ESTIMATE = "estimate"  # as a discount
-_COLUMNS = ("state", "action")  # of episodes given as a list
+LISTED = ("state", "action")  # of episodes given as a list
 
 
 class World(Process):
@@ -63,7 +67,7 @@ class World(Process):
     def from_tables(
         cls,
         transitions: TableLike,
-        features: "TableLike | None" = None,
+        features: "FeatureTables | None" = None,
         *,
         discount: float | None = None,
         horizon: int | None = None,
@@ -92,7 +96,7 @@ class World(Process):
         """
         reader = Reader(columns, encoding=encoding)
         world = sources.from_table(cls, reader(transitions, "transitions"), Coding.of(reader, bins))
-        return world.timed(discount=discount, horizon=horizon)._featured(features, reader)
+        return world.timed(discount=discount, horizon=horizon)._featured(reader.each(features, "features"))
 
     @classmethod
     def from_arrays(
@@ -158,7 +162,7 @@ class World(Process):
         """The same world with other features.
 
         Args:
-            features: A table by state, action or both, or an array of S × K or S × A × K.
+            features: A table by state, action or both, or a list of tables; or an array of S × K or S × A × K.
             names: Those of an array's features.
 
         Returns:
@@ -168,21 +172,36 @@ class World(Process):
             >>> world.with_features(np.ones((36, 1)), ["one"]).feature_table().columns
             ['state', 'action', 'one']
         """
-        if isinstance(features, np.ndarray | list):
-            return self._rebased(sources.with_feature_array(self.base, features, names))
+        if isinstance(features, np.ndarray) or (isinstance(features, list) and _is_numbers(features)):
+            return self._rebuilt(sources.with_feature_array(self.unruled, features, names), self._own_rules)
         if names is not None:
             raise InputError("Names are for features given as an array.")
-        return self._featured(cast("TableLike | None", features), Reader())
+        return self._featured(Reader().each(cast("FeatureTables | None", features), "features"))
 
-    def _featured(self, features: "TableLike | None", reader: Reader) -> Self:
-        if features is None:
+    @property
+    def _own_rules(self) -> dict[str, str]:
+        """The rules that do not come with the features."""
+        return {name: text for name, text in self.base.rules.items() if name != COLUMN}
+
+    def _featured(self, tables: Sequence[Table]) -> Self:
+        if not tables:
             return self
-        return self._rebased(sources.with_feature_table(self.base, reader(features, "features")))
+        whole, rules = replace(self.unruled, feature_sources=()), self._own_rules
+        for table in tables:
+            whole = sources.with_feature_table(whole, table)
+            if "action" in table and table.plays(AVAILABLE):
+                rules[COLUMN] = AVAILABLE
+                note = f"{table.name}: a choice whose {table[AVAILABLE].name!r} is 0 does not exist."
+                whole = replace(whole, notes=tuple(dict.fromkeys([*whole.notes, note])))
+        return self._rebuilt(whole, rules)
 
-    def _rebased(self, base: Process) -> Self:
-        """This world over a base that has other features."""
+    def _rebuilt(self, whole: Process, rules: Mapping[str, str], strict: bool = False) -> Self:
+        """Another world that has no rules or history, under these rules and with this world's history."""
+        base = cast(Self, ruled(whole, rules, strict))
         if self.past is None:
-            return cast(Self, base)
+            return base
+        if base.dynamics is not self.base.dynamics:
+            return remembering(base, self.past.length)
         return replace(self, past=self.past._replace(base=base), coordinates=base.coordinates, notes=base.notes)
 
     def transition_table(self) -> pl.DataFrame:
@@ -211,41 +230,45 @@ class World(Process):
         return self.pairs.with_columns(column for source in self.sources for column in source.by_move())
 
     def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Demos:
-        log = read_log(read_demos(source, reader, "episode", _COLUMNS), self.coding)
+        log = read_log(read_demos(source, reader, "episode", LISTED), self.coding)
         return index(within(log, self.base) if held_out else log, self)
 
     def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
-        world = self._featured(options.take("features"), reader)
-        return world._opened(read_demos(source, reader, "episode", _COLUMNS), None, options)
+        world = self._featured(reader.each(options.take("features"), "features"))
+        return world._opened(read_demos(source, reader, "episode", LISTED), None, options)
 
     @classmethod
-    def open_tables(cls, source: DemosLike, options: Options, reader: Reader) -> Opened:
+    def open_tables(cls, table: Table, options: Options, reader: Reader) -> Opened:
         """The world of a fit's tables. With no transitions, it is estimated from the demonstrations."""
-        table = read_demos(source, reader, "episode", _COLUMNS)
         coding = Coding.of(reader, options.take("bins"), "state" in table)
-        features = options.take("features")
+        features = reader.each(options.take("features"), "features")
         if "transitions" in options:
             world = sources.from_table(cls, reader(options.take("transitions"), "transitions"), coding)
-            return world._featured(features, reader)._opened(table, None, options)
+            return world._featured(features)._opened(table, None, options)
         if _is_policy(table):
             raise InputError(
                 f"{table.name} is a policy, not episodes, so the dynamics cannot be estimated. Give `transitions`."
             )
         if "trip" in table and "episode" not in table:
             raise InputError(f"{table.name} holds trips. Give their network with `links`.")
-        features = None if features is None else reader(features, "features")
         log = read_log(table, coding)
         must_end = options.peek("discount") in (None, 1) and "horizon" not in options
-        world = estimate(cls, log, coding, features, must_end)
-        if features is not None:
-            world = sources.with_feature_table(world, features)
-        return world._opened(table, log, options)
+        # The table that says most of which states and actions there are.
+        keyed = max(features, key=lambda listed: 2 * coding.has_states(listed) + ("action" in listed), default=None)
+        return (
+            estimate(cls, log, coding, keyed, must_end, options.peek("discount") == 0)
+            ._featured(features)
+            ._opened(table, log, options)
+        )
 
     def _opened(self, table: Table, log: Log | None, options: Options) -> Opened:
         timing = {name: options.take(name) for name in ("discount", "horizon") if name in options}
         if timing.get("discount") == ESTIMATE:
             timing["discount"] = DISCOUNT.start
         world = self.timed(**timing) if timing else self
+        rules = {name: options.take(name) for name in (AVAILABLE, TERMINAL) if name in options}
+        if rules:
+            world = world._rebuilt(world.unruled, {**world.base.rules, **rules}, strict=True)
         if _is_policy(table):
             start = options.take("start")
             if "history" in options:
@@ -292,20 +315,39 @@ class World(Process):
         return TabularBehaviour(self, learned)
 
     def changed(self, options: Options, reader: Reader) -> BaseWorld:
-        if "transitions" not in options and "features" not in options:
+        if not any(name in options for name in ("transitions", "features", "set")):
             options.refuse_rest(self.where)
-            raise InputError("Say what changes: `features` or `transitions`.")
-        base = cast(World, self.base)
-        new, features = base, options.take("features")
+            raise InputError("Say what changes: `set`, `features` or `transitions`.")
+        new, features = cast(World, self.base), reader.each(options.take("features"), "features")
         if "transitions" in options:
+            old = cast(World, self.unruled)
             new = sources.from_table(World, reader(options.take("transitions"), "transitions"), self.coding)
-            if features is None and base.sources:
-                return new.with_features(base.feature_table())
-        return new._featured(features, reader)
+            if not features and old.sources:
+                new = new._rebuilt(new._featured(old._feature_tables()).unruled, self.base.rules)
+        new = new._featured(features)
+        if "set" not in options:
+            return new
+        whole = new.unruled
+        changed = with_changes(whole, whole.feature_sources, options.take("set"))
+        return new._rebuilt(replace(whole, feature_sources=changed), new.rules)
+
+    def _feature_tables(self) -> list[Table]:
+        """Its features by label, for other dynamics. Terminal states keep their rows."""
+        tables, terminal = [], np.flatnonzero(self.terminal)
+        for source in self.sources:
+            frame = self.pairs.hstack(source.by_move())
+            if source.by_state is not None and len(terminal) and source.table.frame.width:
+                ends = Source(source.table, source.by_state[terminal]).by_move()
+                labels = {"state": self.states.gather(terminal), "action": self.actions.gather(0 * terminal)}
+                frame = pl.concat([frame, pl.DataFrame(labels).hstack(ends)])
+            tables.append(Table(source.table.name, frame, ignored=frozenset([AVAILABLE])))
+        return tables
 
     def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
         """It gets this world's history and clock and, unless it has its own, this discount and horizon."""
         new = cast(World, super().adopt(new, selection))
+        if self._own_rules and not new._own_rules:
+            new = new._rebuilt(new.unruled, {**new.base.rules, **self._own_rules})
         if new.discount is None and new.horizon is None:
             new = new.timed(discount=self.discount, horizon=self.horizon)
         if new.clock != self.clock:
@@ -313,7 +355,9 @@ class World(Process):
         return new if self.past is None or new.past is not None else remembering(new, self.past.length)
 
     def carry(self, starts: Starts, new: BaseWorld) -> Starts:
-        return starts._replace(first=np.append(find(self.states, new.place_labels), -1)[starts.first])
+        codes = np.append(find(self.states, new.place_labels), -1)
+        visited = None if starts.visited is None else np.stack([starts.visited[0], codes[starts.visited[1]]])
+        return starts._replace(first=codes[starts.first], visited=visited)
 
     def differences(self, new: BaseWorld) -> list[str]:
         new = cast(World, new)
@@ -340,6 +384,10 @@ class World(Process):
 
     def draw(self, ax: "Axes", reward: Array) -> None:
         drawing.draw(self, ax, reward)
+
+
+def _is_numbers(items: list[object]) -> bool:
+    return all(isinstance(item, list | tuple | np.ndarray | Real) for item in items)
 
 
 def _is_policy(table: Table) -> bool:

@@ -1,0 +1,43 @@
+"""Where rewards are interpolated between contexts, finding how many nodes make the likelihood exact."""
+
+import numpy as np
+
+from ..kernels.jit import Array
+from ..options import Progress
+from ..worlds.base import Demonstrations
+from .estimate import Estimate, Estimator
+from .scoring import log_likelihoods
+
+TOLERANCE = 1e-7  # in any episode's log-likelihood
+
+
+def _by_episode(estimate: Estimate, demos: Demonstrations) -> Array:
+    model = estimate.model.on(demos.world)
+    contexts = zip(model.reward_values(estimate.values), model.choice_values(estimate.values), strict=True)
+    rule, reward = model.choice.rule, model.reward
+    return np.array([log_likelihoods(demos, rule, reward.by_move(values), known) for values, known in contexts])
+
+
+def fine_enough(estimate: Estimate, demos: Demonstrations) -> Demonstrations:
+    """The same demonstrations, with the fewest nodes at which more would change nothing."""
+    coarse = None
+    while (finer := demos.finer()) is not None:
+        coarse = _by_episode(estimate, demos) if coarse is None else coarse
+        fine = _by_episode(estimate, finer)
+        if np.abs(fine - coarse).max() < TOLERANCE:
+            break
+        demos, coarse = finer, fine
+    return demos
+
+
+def refined(
+    estimator: Estimator, estimate: Estimate, demos: Demonstrations, progress: Progress
+) -> tuple[Estimate, Demonstrations]:
+    """Fitted again, for as long as the estimate calls for more nodes."""
+    while (finer := fine_enough(estimate, demos)) is not demos:
+        demos, model = finer, estimate.model.single.on(finer.world)
+        start = estimate.values if estimate.diagnostics.converged else None
+        earlier = estimate.diagnostics.iterations or 0
+        estimate = estimator(model, demos, progress, start).evaluated(demos)
+        estimate = estimate.diagnosed(iterations=earlier + (estimate.diagnostics.iterations or 0))
+    return estimate, demos

@@ -1,0 +1,1 @@
+"""Choices with no dynamics: the plain logit, which is the case of discount 0."""

@@ -1,0 +1,1 @@
+"""Any world, for episodes whose attributes change their reward."""

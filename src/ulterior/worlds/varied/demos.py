@@ -1,0 +1,90 @@
+"""Demonstrations, sorted into the contexts of their attributes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ...choice.base import Choice, Contest, Likelihood
+from ...choice.contexts import ContextLikelihood
+from ...errors import InputError
+from ...kernels.jit import Array
+from ..base import Demonstrations, Doubts, Parameters, Starts
+from .moves import VariedMoves
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VariedDemos(Demonstrations):
+    world: VariedMoves
+    whole: Demonstrations  # in the base world
+
+    has_own_world = True
+
+    @classmethod
+    def of(cls, whole: Demonstrations, world: VariedMoves) -> Self:
+        shared = {name: getattr(whole, name) for name in ("labels", "weights", "design", "notes")}
+        return cls(world=world, whole=whole, **shared)
+
+    def _of(self, whole: Demonstrations) -> Self:
+        """The same episodes in another version of the base world."""
+        return replace(self, whole=whole, world=self.world.over(whole.world))
+
+    @cached_property
+    def parts(self) -> list[Demonstrations]:
+        """Each context's episodes. The nodes of one interpolation share theirs."""
+        members = self.world.contexts.members
+        distinct = {id(episodes): episodes for episodes, _ in members}
+        everyone = len(self.weights)
+        taken = {key: self.whole if len(rows) == everyone else self.whole.take(rows) for key, rows in distinct.items()}
+        return [taken[id(episodes)] for episodes, _ in members]
+
+    @property
+    def lengths(self) -> Array:
+        return self.whole.lengths
+
+    @property
+    def digest(self) -> int:
+        return self.whole.digest
+
+    @property
+    def gaps(self) -> int:
+        return self.whole.gaps
+
+    def starts(self) -> Starts:
+        return self.whole.weighted(self.weights).starts()
+
+    def moves_made(self) -> Array:
+        moves, count = self.world.base.moves, self.world.count
+        return np.concatenate([i * moves + part.moves_made()[:: 1 + count // 4] for i, part in enumerate(self.parts)])
+
+    def choice(self, rule: str) -> Choice:
+        return self.whole.choice(rule)
+
+    def likelihood(self, choice: Choice) -> Likelihood:
+        return ContextLikelihood([part.likelihood(choice) for part in self.parts], self.world.contexts.members)
+
+    def uniform_log_likelihood(self) -> float | None:
+        return self.whole.weighted(self.weights).uniform_log_likelihood()
+
+    def under(self, parameters: Parameters) -> Self:
+        return self._of(self.whole.under(parameters))
+
+    def shortsighted(self) -> Sequence[Self]:
+        return list(map(self._of, self.whole.shortsighted()))
+
+    def doubts(self, seed: int) -> Doubts | None:
+        doubts = self.whole.doubts(seed)
+        if doubts is None:
+            return None
+        halves = [(self._of(one), self._of(other)) for one, other in doubts.halves]
+        return Doubts(halves, None if doubts.staying is None else self._of(doubts.staying))
+
+    def finer(self) -> Self | None:
+        if self.world.contexts.is_exact:
+            return None
+        return replace(self, world=replace(self.world, fineness=self.world.fineness + 1))
+
+    def contest(self, divergence: str | None) -> Contest:
+        raise InputError("The margin methods find one policy for everybody, so they take no attributes.")

@@ -1,0 +1,122 @@
+"""A world whose reward depends on attributes of the episodes, as the layers above see it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from ...data.episodes import DemosLike, Episodes
+from ...data.features import Selection, read_items
+from ...data.labels import Ids
+from ...data.reader import Reader
+from ...data.sources import NEXT, Rows, Source, with_changes
+from ...data.tables import Table, key
+from ...errors import InputError
+from ...kernels.jit import Array
+from ...options import Options
+from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, Starts
+from .behaviour import VariedBehaviour
+from .contexts import settled_pieces
+from .demos import VariedDemos
+from .moves import VariedMoves
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WHOLE_TABLES = ("features", "transitions", "close", "change", "links")
+
+
+class Varied(VariedMoves):
+    def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Demonstrations:
+        """They come in a world of their own attributes."""
+        whole = self.base.read(source, reader, held_out)
+        assert whole.rows is not None
+        attributes = _attributes(whole.rows, self.attributes.frame.columns, self.categories)
+        return VariedDemos.of(whole, replace(self, attributes=attributes))
+
+    def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
+        return self.base.open(source, options, reader)
+
+    def behaviour(self, learned: Learned) -> Behaviour:
+        return VariedBehaviour(self, learned)
+
+    def attribute(self, name: str) -> Ids:
+        return self.attributes.ids(name) if name in self.attributes else super().attribute(name)
+
+    def changed(self, options: Options, reader: Reader) -> BaseWorld:
+        changes = options.take("set") or {}
+        of_people = {name: text for name, text in changes.items() if name in self.attributes}
+        rest = {name: text for name, text in changes.items() if name not in of_people}
+        world, rows = self, Rows(self.attributes)
+        if rest or not of_people or any(name in options for name in _WHOLE_TABLES):
+            world = self.over(self.base.changed(options.replacing(set=rest or None), reader))
+        return replace(world, attributes=with_changes(rows, rows.sources, of_people)[0].table) if of_people else world
+
+    def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
+        base = self.base.adopt(new.plain, selection)
+        return (new if isinstance(new, Varied) else self).over(base)
+
+    def carry(self, starts: Starts, new: BaseWorld) -> Starts:
+        if len(cast(Varied, new).attributes) != len(starts.weights):
+            raise InputError("That world has the attributes of other episodes. Give the world without them.")
+        return self.base.carry(starts, new.plain)
+
+    def differences(self, new: BaseWorld) -> list[str]:
+        return self.base.differences(new.plain)
+
+    @property
+    def has_map(self) -> bool:
+        return self.base.has_map
+
+    def draw(self, ax: "Axes", reward: Array) -> None:
+        self.base.draw(ax, reward.reshape(self.count, -1).mean(axis=0))
+
+    def draw_table(self, ax: "Axes", table: Table, column: str | None) -> None:
+        self.base.draw_table(ax, table, column)
+
+    def geojson(self, table: Table) -> dict[str, object]:
+        return self.base.geojson(table)
+
+
+def _attributes(episodes: Episodes, names: Sequence[str], categories: Sequence[str]) -> Table:
+    table = episodes.constants(names)
+    return replace(table, frame=Source(table).in_use(names, categories))
+
+
+def _refuse_two_meanings(episodes: Episodes, source: Source, name: str) -> None:
+    """A log may repeat a feature of the world. Values that the world never has are something else."""
+    if not episodes.table.plays(name) or episodes.changes(name).any():
+        return
+    ours, theirs = source.table.ids(name, optional=True), episodes.table.take(episodes.first).ids(name, optional=True)
+    numbers = [ids.labels.cast(float, strict=False).to_numpy() for ids in (ours, theirs)]
+    if np.isnan(numbers[1]).any():
+        is_same = theirs.labels.cast(str).is_in(ours.labels.cast(str).implode()).all()
+    else:
+        is_same = bool(np.isin(numbers[1].astype(np.float32), numbers[0].astype(np.float32)).all())
+    if not is_same:
+        raise InputError(
+            f"Both {source.table.name} and {episodes.table.name} have a column {name!r}, with different values. For "
+            f"the first, give `columns={{{name!r}: ''}}`; for the second, rename it."
+        )
+
+
+def with_attributes(demos: Demonstrations, items: Sequence[str], categories: Sequence[str]) -> Demonstrations:
+    """The same demonstrations, in a world that has whichever of their columns the items need."""
+    world, episodes = demos.world, demos.rows
+    if episodes is None:
+        return demos
+    selection = read_items([*world.column_names, *episodes.table.frame.columns], items)
+    selection = replace(selection, categories=tuple(map(key, categories)))
+    known, names = set(map(key, world.column_names)), []
+    for name in selection.mentions:
+        if key(name) in known:
+            for source in world.sources:
+                if name in source.table:
+                    _refuse_two_meanings(episodes, source, name)
+        elif name in episodes.table and key(name).removeprefix(NEXT) not in known:
+            names.append(name)
+    if not names:
+        return demos
+    attributes = _attributes(episodes, names, selection.categories)
+    return VariedDemos.of(demos, Varied(world, attributes, settled_pieces(selection, attributes), selection.categories))
