@@ -81,6 +81,7 @@ def jobs():
     for side in (32, 256, 1000):
         yield f"{side**2:,} grid states", fitting(partial(grid, side))
     yield "65,536 random states", fitting(partial(grid, 256, "random"))
+    yield "16,384 states, 20 features", fitting(partial(grid, 128, features=20))
     yield "4,096 states, horizon 50", fitting(partial(grid, 64, horizon=50))
     yield "4,096 states, maxent", fitting(partial(grid, 64, horizon=50), method="maxent")
     yield "estimated discount", fitting(foragers, discount="estimate")

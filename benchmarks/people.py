@@ -8,19 +8,36 @@ from networks import TRUTH, sydney_files, trips_on
 import ulterior
 
 
+def _drivers(network, ends, z):
+    """Trips whose cost of time rises by half as z goes from 0 to 1, in ten steps."""
+    tables = []
+    for step in np.unique(np.floor(10 * z)):
+        trips = np.flatnonzero(np.floor(10 * z) == step)
+        routes = ulterior.Routes(network, TRUTH | {"free_flow_time": -1 - step / 20}, by="link")
+        table = routes.sample(ends["first"][trips], ends["last"][trips], seed=0)
+        tables.append(table.with_columns(trip=trips[table["trip"]], z=z[trips[table["trip"]]]))
+    return pl.concat(tables)
+
+
+def _foragers(world, truth):
+    plans = [ulterior.plan(world, truth | {"f0": truth["f0"] + z / 10}) for z in range(8)]
+    tables = [plan.simulate(125, steps=50, seed=z).with_columns(z=z) for z, plan in enumerate(plans)]
+    return pl.concat(tables).select("state", "action", "z", episode=pl.col("episode") * 8 + pl.col("z"))
+
+
 def attributes():
-    """Seconds for the plain fit and with an attribute, and their ratio. The attribute changes nothing in truth."""
-    rng = np.random.default_rng(0)
-    sydney = ulterior.Network.from_tables(**sydney_files())
-    trips, (world, truth, demos) = trips_on(sydney, 10_000)[0], tabular_problem(256)
-    for name, table, where, use, item, values in (
-        ("Sydney, yes or no", trips, sydney, TRUTH, "z*free_flow_time", rng.integers(2, size=10_000)),
-        ("Sydney, continuous", trips, sydney, TRUTH, "z*free_flow_time", rng.random(10_000)),
-        ("65,536 states, 8 values", demos, world, truth, "z*f0", rng.integers(8, size=1000)),
+    """Seconds for the plain fit and with an attribute that matters, their ratio, and the rewards planned for."""
+    rng, sydney = np.random.default_rng(0), ulterior.Network.from_tables(**sydney_files())
+    by_trip = trips_on(sydney, 10_000)[0].group_by("trip", maintain_order=True)
+    ends = by_trip.agg(first=pl.col("link").first(), last=pl.col("link").last())
+    world, truth, _ = tabular_problem(256)
+    for name, table, where, use, item in (
+        ("Sydney, yes or no", _drivers(sydney, ends, rng.integers(2, size=len(ends))), sydney, TRUTH, "free_flow_time"),
+        ("Sydney, continuous", _drivers(sydney, ends, rng.random(len(ends))), sydney, TRUTH, "free_flow_time"),
+        ("65,536 states, 8 values", _foragers(world, truth), world, truth, "f0"),
     ):
-        table = table.with_columns(z=values[table[:, 0]])
         plain, _ = timed(lambda: ulterior.fit(table, where, use=list(use)), 2)
-        seconds, result = timed(lambda: ulterior.fit(table, where, use=[*use, item]), 1)
+        seconds, result = timed(lambda: ulterior.fit(table, where, use=[*use, f"z*{item}"]), 1)
         assert result.converged
         report(name, plain, seconds, seconds / plain, result.world.count)
 

@@ -42,4 +42,5 @@ trips = matrix("observationsForEstimBAI.txt", "trip", "step", "link").filter(pl.
 links = {"link": np.arange(1, turns["to_link"].max() + 1)}
 model = ulterior.fit(trips, links=links, turns=turns, use="time,left_turn,link_constant,u_turn")
 print(model)
+print("\nTo five places:", *(f"{name} {weight:.5f}" for name, weight in model.weights.items()))
 print("\nA left turn costs {:.3f} minutes (95% interval {:.3f} to {:.3f}).".format(*model.ratio("left_turn", "time")))

@@ -114,16 +114,17 @@ class TabularExpansion:
         if not plan.load():
             raise FitError(NEVER_ENDS)
 
-        def solve(block: int | None) -> None:
-            if block is None:
+        def solve(adjoint: bool) -> None:
+            if adjoint:
                 evaluation.solve_adjoint(space, rough)
                 return
-            bellman.average(plan.dynamics.first, plan.policy, self.directions[block], tangents.now[block])
-            if not plan.solver.solve(tangents.now[block], tangents.after[block], rough or space.exact):
-                raise FitError(NEVER_ENDS)
+            # The blocks take turns, since the solver has one workspace for each direction.
+            for directions, now, after in zip(self.directions, tangents.now, tangents.after, strict=True):
+                bellman.average(plan.dynamics.first, plan.policy, directions, now)
+                if not plan.solver.solve(now, after, rough or space.exact):
+                    raise FitError(NEVER_ENDS)
 
-        blocks = range(len(self.directions))
-        in_parallel(solve, [*blocks, None] if with_adjoint else blocks, threaded)
+        in_parallel(solve, [False, True] if with_adjoint else [False], threaded)
 
     def _information(self, space: Workspace, counts: Array, scoring: bool) -> Array:
         """Differentiate each layer's backup. That also leaves the candidates' advantages."""

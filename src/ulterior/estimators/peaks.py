@@ -106,11 +106,10 @@ def _is_suspect(objective: Objective, optimum: Optimum[Evaluated]) -> bool:
     firm = curvatures > 10 * objective.noise * demos.mass
     whitening = axes[:, firm] / np.sqrt(curvatures[firm])
     ratios = np.linalg.eigvalsh(whitening.T @ outer_product @ whitening)
-    return bool(
-        ratios.min(initial=1) < 0.5
-        or ratios.max(initial=1) > 2
-        or (np.diag(outer_product) @ axes[:, ~firm] ** 2 > 1).any()
-    )
+    # Any model of real data is somewhat wrong, which spreads its scores. Only a wide gap tells of a rare false peak.
+    least, most = (0.5, 2) if peaks == "often several" else (0.3, 20)
+    is_idle_yet_varied = (np.diag(outer_product) @ axes[:, ~firm] ** 2 > 1).any()
+    return bool(ratios.min(initial=1) < least or ratios.max(initial=1) > most or is_idle_yet_varied)
 
 
 def _other_starts(objective: Objective, found: Array) -> Iterator[Array]:

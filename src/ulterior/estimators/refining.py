@@ -8,7 +8,7 @@ from ..worlds.base import Demonstrations
 from .estimate import Estimate, Estimator
 from .scoring import log_likelihoods
 
-TOLERANCE = 1e-7  # in any episode's log-likelihood
+TOLERANCE = 1e-8  # of the mean log-likelihood of an episode, whose errors have either sign
 
 
 def _by_episode(estimate: Estimate, demos: Demonstrations) -> Array:
@@ -24,7 +24,7 @@ def fine_enough(estimate: Estimate, demos: Demonstrations) -> Demonstrations:
     while (finer := demos.finer()) is not None:
         coarse = _by_episode(estimate, demos) if coarse is None else coarse
         fine = _by_episode(estimate, finer)
-        if np.abs(fine - coarse).max() < TOLERANCE:
+        if np.linalg.norm(fine - coarse) / fine.size < TOLERANCE:
             break
         demos, coarse = finer, fine
     return demos

@@ -129,5 +129,8 @@ class ChoiceSets(BaseWorld):
         inner = np.ones(self.bounds[-1] - 1, bool)
         inner[self.bounds[1:-1] - 1] = False
         columns = [self.table[name] for name in self.table.other_than("available")]
-        varying = [column.name for column in columns if (column[1:].ne_missing(column[:-1]).to_numpy() & inner).any()]
-        return tuple(varying) or ("action",)
+
+        def varies(column: pl.Series) -> bool:
+            return bool((column[1:].ne_missing(column[:-1]).to_numpy() & inner[: len(column) - 1]).any())
+
+        return tuple(column.name for column in columns if varies(column.head(1000)) or varies(column)) or ("action",)

@@ -222,4 +222,6 @@ def plan(world: Process, reward: RewardLike, *, soft: bool = True) -> Plan:
         >>> print(ulterior.plan(world, {"step_constant": 1}, soft=False).values[0].round(6))
         10.0
     """
+    if not isinstance(world, Process):
+        raise InputError("`plan` needs a World. For a fit with attributes, use `fit.given(…).plan()`.")
     return Plan(world, world.setup("causal" if soft else BEST), reward)
