@@ -51,7 +51,8 @@ def nearest(name: str, known: Iterable[str]) -> str:
     """Advice for a name that is not among the known ones."""
     spelled = {option.lower(): option for option in known}
     close = [spelled[option] for option in get_close_matches(name.lower(), spelled, 3)]
-    return f"{f'Did you mean {listing(close)}? ' if close else ''}Those available are {listing(spelled.values(), 30) or 'none'}."
+    guess = f"Did you mean {listing(close)}? " if close else ""
+    return f"{guess}Those available are {listing(spelled.values(), 30) or 'none'}."
 
 
 def split_name(item: str) -> tuple[str | None, str]:

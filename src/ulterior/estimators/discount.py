@@ -48,7 +48,10 @@ class _Profile:
             nearest = min(self.peaks, key=lambda known: abs(known - discount), default=None)
             start = None if nearest is None else self.peaks[nearest].point
             ran_off = start is not None and np.abs(start).max(initial=0) > 20
-            position = climb(self.objective(discount), 100, start=None if ran_off else start).position
+            objective = self.objective(discount)
+            # The grid only has to find the peak, so the last Newton step there is taken on trust.
+            optimum = climb(objective, 100, start=None if ran_off else start, loose=discount in _GRID)
+            position = (discount in _GRID and objective.at(optimum.point)) or optimum.position
             self.peaks[discount] = _Peak(position.value, position.point)
         return self.peaks[discount].value
 

@@ -34,7 +34,7 @@ class Coordinates:
         made = demos.moves_made()
         if not weights or len(made) < 2 or reward.names != reward.features.selection.names:
             return cls(model.start, free, scale, weights)
-        sample = reward.features.values[:, made][free[:weights]]
+        sample = np.take(reward.features.values, made, axis=1)[free[:weights]]
         spread = sample.std(axis=1)
         overstated = (spread < scale[:weights] / 10) & (spread > 1e-9 * np.abs(sample).max(axis=1))
         scale[:weights][overstated] = spread[overstated]

@@ -7,6 +7,7 @@ can do; the rest is refused here, with the reason.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -89,11 +90,11 @@ class Demonstrations(ABC):
     def lengths(self) -> Array:
         """The number of decisions in each episode."""
 
-    @property
+    @cached_property
     def mass(self) -> float:
         return float(self.weights @ self.lengths)
 
-    @property
+    @cached_property
     def mean_weight(self) -> float:
         """Of a decision. Tolerances and penalties scale with it."""
         return self.mass / self.lengths[self.weights > 0].sum()
