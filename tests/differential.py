@@ -160,6 +160,7 @@ class Problem:
 
     def information(self, point):
         step = min(1e-6, 1e-2 / np.abs(self.dense.phi / self.units).max())  # An extreme move bends it sharply.
+        step *= max(1, np.abs(point).max() / 10)  # Far out, rounding would swamp so short a step.
         columns = [self.gradient(point - h) - self.gradient(point + h) for h in step * np.eye(len(point))]
         return (np.array(columns) + np.array(columns).T) / (4 * step)
 

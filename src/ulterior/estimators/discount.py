@@ -50,8 +50,10 @@ class _Profile:
             ran_off = start is not None and np.abs(start).max(initial=0) > 20
             objective = self.objective(discount)
             # The grid only has to find the peak, so the last Newton step there is taken on trust.
-            optimum = climb(objective, 100, start=None if ran_off else start, loose=discount in _GRID)
-            position = (discount in _GRID and objective.at(optimum.point)) or optimum.position
+            is_loose = discount in _GRID
+            optimum = climb(objective, 100, start=None if ran_off else start, loose=is_loose)
+            stepped = objective.at(optimum.point) if is_loose else None
+            position = stepped or optimum.position
             self.peaks[discount] = _Peak(position.value, position.point)
         return self.peaks[discount].value
 

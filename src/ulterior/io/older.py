@@ -142,7 +142,8 @@ def _listed(kinds: tuple[Document, ...], shares: tuple[float, ...]) -> Document:
         "uncertainty": _uncertainty(estimates, len(parameters)),
         "apprentice": apprentice and {"policy" if key == "owner" else key: part for key, part in apprentice.items()},
         "record": _kind_record(first),
-        "columns": first["columns"],
+        # In these formats, a weight was a count.
+        "columns": {"frequency" if ours == "weight" else ours: theirs for ours, theirs in first["columns"].items()},
     }
 
 
