@@ -134,6 +134,8 @@ def test_what_attributes_cannot_do_is_refused(grid):
     ]:
         with pytest.raises(InputError, match=message):
             fit(table, world, use="f0,z*f0", **options)
+    with pytest.raises(InputError, match="cannot depend on the attribute 'z'"):
+        what_if(fit(demos, world, use="f0,z*f0"), set={"f0": "f0 * z"})
     assert fit(demos.with_columns(f0="z"), world, columns={"f0": ""}).weights == fit(demos, world).weights
 
 

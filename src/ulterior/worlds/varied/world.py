@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ...data.episodes import DemosLike, Episodes
+from ...data.expressions import parse
 from ...data.features import Selection, read_items
 from ...data.labels import Ids
 from ...data.reader import Reader
@@ -48,6 +49,13 @@ class Varied(VariedMoves):
         changes = options.take("set") or {}
         of_people = {name: text for name, text in changes.items() if name in self.attributes}
         rest = {name: text for name, text in changes.items() if name not in of_people}
+        for name, text in rest.items():
+            personal = [mention for mention in parse(str(text)).names if mention in self.attributes]
+            if personal:
+                raise InputError(
+                    f"`set`: {name!r} is the same for everybody, so it cannot depend on the attribute {personal[0]!r}. "
+                    "Change it for all, and see each group's answer with `group` or `given`."
+                )
         world, rows = self, Rows(self.attributes)
         if rest or not of_people or any(name in options for name in _WHOLE_TABLES):
             world = self.over(self.base.changed(options.replacing(set=rest or None), reader))
