@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from ..data.design import Design
@@ -76,9 +75,8 @@ def _cloning(fit: Fit, demos: Demonstrations) -> float | None:
 
 def _row(name: str, fit: Fit, comparable: bool, held: Score | None) -> dict[str, object]:
     total, size = fit.log_likelihood, hypotheses.free_parameters(fit)
-    row: dict[str, object] = {"model": name, "log_likelihood": total, "parameters": size, "aic": None, "bic": None}
-    if comparable and total is not None and size is not None:
-        row |= {"aic": 2 * size - 2 * total, "bic": size * np.log(fit.record.units) - 2 * total}
+    aic, bic = hypotheses.criteria(fit) if comparable else (None, None)
+    row: dict[str, object] = {"model": name, "log_likelihood": total, "parameters": size, "aic": aic, "bic": bic}
     if held is not None:
         agreement = held.measures.get("agreement", held.measures.get("matched_share"))
         row |= {"held_out": held.log_likelihood, "agreement": agreement}

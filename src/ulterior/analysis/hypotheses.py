@@ -17,6 +17,14 @@ def free_parameters(fit: Fit) -> int | None:
     return fit.estimate.diagnostics.determined if fit.converged and fit.model.prior.ridge == 0 else None
 
 
+def criteria(fit: Fit) -> tuple[float, float] | tuple[None, None]:
+    """AIC and BIC, where the parameters can be counted."""
+    total, size = fit.log_likelihood, free_parameters(fit)
+    if total is None or size is None:
+        return None, None
+    return 2 * size - 2 * total, size * np.log(fit.record.units) - 2 * total
+
+
 def same_data(first: Fit, second: Fit) -> bool:
     one, other = first.record, second.record
     return (

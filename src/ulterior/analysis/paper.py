@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import polars as pl
 
 from ..data.files import FilePath
@@ -21,14 +20,15 @@ def _estimate(value: float, error: float | None, is_fixed: bool) -> tuple[str, s
 
 
 def _facts(fit: Fit) -> dict[str, str | None]:
-    record, total, size = fit.record, fit.log_likelihood, hypotheses.free_parameters(fit)
+    record, total = fit.record, fit.log_likelihood
+    aic, bic = hypotheses.criteria(fit)
     facts = {
         "people": None if record.design.person is None else f"{record.units:.0f}",
         "episodes": f"{record.episodes:.0f}",
         "decisions": f"{record.decisions:.0f}",
         "log-likelihood": None if total is None else f"{total:.2f}",
-        "AIC": None if total is None or size is None else f"{2 * size - 2 * total:.2f}",
-        "BIC": None if total is None or size is None else f"{size * np.log(record.units) - 2 * total:.2f}",
+        "AIC": None if aic is None else f"{aic:.2f}",
+        "BIC": None if bic is None else f"{bic:.2f}",
         "errors": fit.uncertainty().kind if fit.estimate.uncertainty.covariances else None,
     }
     return facts | {"converged": None if fit.trustworthy else "NO"}

@@ -23,9 +23,10 @@ class Members(NamedTuple):
 
 
 class ContextLikelihood(Likelihood):
-    def __init__(self, parts: Sequence[Likelihood], members: Sequence[Members]) -> None:
+    def __init__(self, parts: Sequence[Likelihood], members: Sequence[Members], moves: int) -> None:
         self.parts = parts
         self.members = members
+        self.moves = moves  # in each context
         self.peaks = max((part.peaks for part in parts), key=get_args(Peaks).index)
         self._split: tuple[Array, list[Array]] = (np.empty(0), [])
 
@@ -88,7 +89,7 @@ class ContextEvaluation(Evaluation):
         return ContextEvaluation(self.likelihood, [part.reweighted(split) for part, split in parts], weights)
 
     def tally(self) -> Tally:
-        moves = len(self.parts[0].pullback(rough=0.1).by_reward)
+        moves = self.likelihood.moves
         tallies = [part.tally() for part in self.parts]
         shifted = [tally._replace(move=tally.move.astype(int) + i * moves) for i, tally in enumerate(tallies)]
         return Tally(*map(np.concatenate, zip(*shifted, strict=True)))

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..kernels.jit import Array, pointers
 from .design import Design
 from .formats import TableLike
-from .labels import Ids, twins
+from .labels import Ids, turnovers, twins
 from .reader import Reader
 from .steps import read_steps
 from .tables import Table
@@ -59,8 +59,7 @@ class Episodes:
 
     def changes(self, column: str) -> Array:
         """By row: whether a column differs from the row before in the same episode."""
-        values = self.table[column]
-        changes = np.append(False, values[1:].ne_missing(values[:-1]).to_numpy())
+        changes = np.append(False, turnovers(self.table[column]).to_numpy())
         changes[self.first] = False
         return changes
 
@@ -84,7 +83,7 @@ def group(table: Table, unit: str) -> Episodes:
     """Rows in file order within each episode, or in the order of `step` where there is one."""
     # Only the first row of each run of equal names need be looked at.
     names = table[unit]
-    changes = names[1:].ne_missing(names[:-1]).arg_true().to_numpy() + 1
+    changes = turnovers(names).arg_true().to_numpy() + 1
     starts = np.concatenate([[0], changes, [len(names)]])
     runs = table.take(starts[:-1])
     ids = runs.ids(unit)

@@ -150,6 +150,16 @@ def twins(labels: pl.Series) -> list[list[int]]:
     return groups["index"].filter(groups["index"].list.len() > 1).to_list()
 
 
+def turnovers(values: pl.Series) -> pl.Series:
+    """For each row but the last: whether the next one differs."""
+    return values[1:].ne_missing(values[:-1])
+
+
+def as_category(labels: pl.Series) -> pl.Series:
+    """A column that is taken for a category even if its labels are numbers."""
+    return labels.cast(pl.String).cast(pl.Categorical)
+
+
 def labels_at(labels: pl.Series, codes: Array) -> pl.Series:
     """The label for each code, and null for −1."""
     return labels.gather(pl.Series(codes).replace(-1, None))

@@ -2,15 +2,15 @@
 
 import zlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from ...choice.base import Choice, Likelihood
 from ...choice.logit import LogitLikelihood
 from ...data.episodes import DESIGN, Episodes, group
-from ...data.labels import Ids, encode_integers
+from ...data.labels import Ids, encode_integers, turnovers
 from ...data.steps import read_steps
 from ...data.tables import Table
 from ...errors import InputError, listing
@@ -26,7 +26,7 @@ class Chosen(Demonstrations):
 
     has_own_world = True
 
-    @property
+    @cached_property
     def lengths(self) -> Array:
         return np.bincount(self.world.episode)
 
@@ -55,14 +55,10 @@ class Listed(NamedTuple):
     chosen: Array  # by decision: a row
 
 
-def _changes(column: pl.Series) -> Array:
-    return column[1:].ne_missing(column[:-1]).to_numpy()
-
-
 def _decisions(table: Table) -> tuple[Table, Array]:
     """The table with each decision's rows together, and where they start."""
-    keys = [name for name in ("episode", "step") if name in table or name == "episode"]
-    starts = np.flatnonzero(np.append(True, np.any([_changes(table[name]) for name in keys], axis=0)))
+    keys = ["episode", "step"] if "step" in table else ["episode"]
+    starts = np.flatnonzero(np.append(True, np.any([turnovers(table[name]).to_numpy() for name in keys], axis=0)))
     heads = table.take(starts)
     codes = heads.ids("episode").codes.astype(np.int64)
     if "step" in table:
@@ -79,7 +75,7 @@ def _from_long(table: Table) -> Listed:
     table, bounds = _decisions(table)
     sizes = np.diff(bounds)
     for role in filter(table.plays, DESIGN):
-        differs = _changes(table[role]) & ~np.isin(np.arange(1, len(table)), bounds)
+        differs = turnovers(table[role]).to_numpy() & ~np.isin(np.arange(1, len(table)), bounds)
         if differs.any():
             raise table.error(differs.argmax() + 1, f"{role!r} differs between the alternatives of one decision.")
     heads = replace(

@@ -9,7 +9,7 @@ import polars as pl
 
 from ...data.expressions import mentioned
 from ...data.features import Selection
-from ...data.labels import Ids
+from ...data.labels import Ids, as_category, turnovers
 from ...data.sources import BuiltIn, Rows, Source, condition
 from ...data.tables import Table
 from ...errors import InputError
@@ -50,7 +50,7 @@ class ChoiceSets(BaseWorld):
     @property
     def whole(self) -> Rows:
         """Every row, available or not."""
-        action = self.action.labels.cast(pl.String).cast(pl.Categorical).gather(self.action.codes)
+        action = as_category(self.action.labels).gather(self.action.codes)
         return Rows(
             self.table.with_columns(action=action) if self.table.frame.width else Table("", action.to_frame("action"))
         )
@@ -101,7 +101,7 @@ class ChoiceSets(BaseWorld):
         return [Source(self.table, self.rows)]
 
     def built_in(self) -> BuiltIn:
-        labels = self.action.labels.cast(pl.String).cast(pl.Categorical)
+        labels = as_category(self.action.labels)
         return {"action": lambda: Source.built_in("action", labels, self.action_of)}
 
     def describe(self, move: int) -> str:
@@ -131,6 +131,6 @@ class ChoiceSets(BaseWorld):
         columns = [self.table[name] for name in self.table.other_than("available")]
 
         def varies(column: pl.Series) -> bool:
-            return bool((column[1:].ne_missing(column[:-1]).to_numpy() & inner[: len(column) - 1]).any())
+            return bool((turnovers(column).to_numpy() & inner[: len(column) - 1]).any())
 
         return tuple(column.name for column in columns if varies(column.head(1000)) or varies(column)) or ("action",)

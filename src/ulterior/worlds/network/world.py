@@ -12,7 +12,7 @@ from ...choice.base import Choice
 from ...data.episodes import DemosLike, read_demos
 from ...data.features import Selection
 from ...data.formats import TableLike
-from ...data.labels import find
+from ...data.labels import as_category, find
 from ...data.reader import Names, Reader
 from ...data.sources import Rows, Source, condition, with_changes
 from ...data.tables import Table
@@ -214,7 +214,7 @@ class Network(Streets):
 
     def _setting(self, changes: Mapping[str, str]) -> Self:
         """A link's column may be set from the other columns of links, and a turn's from those of turns."""
-        by_link = self.link_features.by_move().with_columns(link=self.links.cast(pl.String).cast(pl.Categorical))
+        by_link = self.link_features.by_move().with_columns(link=as_category(self.links))
         rows, turns = Rows(Table(self.link_features.table.name, by_link)), self.turn_features
         of_turns = {name: text for name, text in changes.items() if turns is not None and name in turns.table}
         if turns is not None:

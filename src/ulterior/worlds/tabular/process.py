@@ -11,6 +11,7 @@ import polars as pl
 import scipy.sparse as sp
 
 from ...choice.base import BEST
+from ...data.labels import as_category
 from ...data.sources import ZERO, BuiltIn, Outcomes, Source, is_category
 from ...data.tables import key
 from ...errors import InputError, listing
@@ -250,11 +251,11 @@ class Process(BaseWorld):
 
         def part(name: str) -> Source:
             values = self.state_columns[name]
-            return Source.built_in(name, values if name in self.coding.widths else _category(values), self.state_of)
+            return Source.built_in(name, values if name in self.coding.widths else as_category(values), self.state_of)
 
         return {
             "step_constant": lambda: Source.built_in("step_constant", np.ones(1), np.zeros(self.moves, np.int32)),
-            "action": lambda: Source.built_in("action", _category(self.actions), self.action_of),
+            "action": lambda: Source.built_in("action", as_category(self.actions), self.action_of),
             **{name: partial(part, name) for name in self.coding.columns},
         }
 
@@ -354,7 +355,3 @@ def _refuse_terminal_reward(live: Array, terminal: Array, what: str, name: str) 
 
 def _through(past: Past, name: str) -> Source:
     return past.base.built_in()[name]().through(past.pair)
-
-
-def _category(labels: pl.Series) -> pl.Series:
-    return labels.cast(pl.String).cast(pl.Categorical)

@@ -63,7 +63,8 @@ class VariedDemos(Demonstrations):
         return self.whole.choice(rule)
 
     def likelihood(self, choice: Choice) -> Likelihood:
-        return ContextLikelihood([part.likelihood(choice) for part in self.parts], self.world.contexts.members)
+        parts = [part.likelihood(choice) for part in self.parts]
+        return ContextLikelihood(parts, self.world.contexts.members, self.world.base.moves)
 
     def uniform_log_likelihood(self) -> float | None:
         return self.whole.weighted(self.weights).uniform_log_likelihood()
