@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := cluster,graphs,gym,neural,tables
+EXTRAS := cluster,graphs,gym,maps,neural,tables
 
 .PHONY: demo test lint lowest clean
 

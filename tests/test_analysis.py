@@ -260,5 +260,5 @@ def test_each_kinds_intervals_allow_for_estimated_dynamics():
         mixture = fit(demos, features=world.feature_table(), discount=0.9, kinds=2)
         for kind, truth in zip(mixture.kinds, truths, strict=True):
             hits += [low < truth[name] < high for name, _, low, high in kind.intervals().rows()]
-            assert (np.diag(kind.estimate.uncertainty.added) > 0).all()
+        assert any("all errors include" in note for note in mixture.warnings)
     assert np.mean(hits) > 0.85

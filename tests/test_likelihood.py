@@ -57,7 +57,8 @@ def test_likelihoods_equal_their_definitions(seed, model):
 
 @pytest.mark.parametrize("variant", ["plain", "hidden", "estimated", "history"])
 @pytest.mark.parametrize(("method", "timing"), MODELS)
-def test_derivatives_equal_finite_differences(method, timing, variant):
+def test_derivatives_equal_finite_differences(method, timing, variant, monkeypatch):
+    monkeypatch.setattr("ulterior.worlds.tabular.motion.pools._LONG", 0)  # Every pool is then shared.
     P, _, world = random_world(5, states=5, actions=3, features=9, **timing)
     table, given, more = ragged(P, 0, 12 if variant == "estimated" else 30), {"world": world}, {}
     if variant == "hidden":

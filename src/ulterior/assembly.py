@@ -14,13 +14,14 @@ from .data.tables import key
 from .errors import InputError, listing
 from .estimators.adam import Adam
 from .estimators.discount import ProfileLikelihood
+from .estimators.dynamics import DynamicsError, moves_unseen
 from .estimators.effects import Effects
 from .estimators.estimate import Estimator
 from .estimators.likelihood import MaximumLikelihood
 from .estimators.margins import DivergenceMargin, Lagrangian
 from .estimators.matching import AgainstRivals, Matching
 from .estimators.mixture import Mixture
-from .estimators.resampling import Bootstrap, Check, DynamicsError, Folds
+from .estimators.resampling import Bootstrap, Check, Folds
 from .models.model import Model, Prior
 from .options import Options
 from .rewards.base import LinearReward, Reward
@@ -28,8 +29,9 @@ from .rewards.neural import NeuralReward
 from .rewards.tabular import TabularReward
 from .worlds.base import BaseWorld, Demonstrations, Opened
 from .worlds.choices.world import Choices, has_no_dynamics
+from .worlds.field.world import open_track
 from .worlds.network.world import Network
-from .worlds.tabular.world import ESTIMATE, LISTED, World
+from .worlds.tabular.world import ESTIMATE, LISTED, World, refuse_unestimable
 from .worlds.varied.world import with_attributes
 
 METHODS = (*LIKELIHOODS, "apprenticeship", "max-margin", "divergence-margin", "lagrangian")
@@ -87,7 +89,12 @@ def _open(source: DemosLike, options: Options, reader: Reader) -> Opened:
     if any(name in options for name in ("links", "turns", "nodes")):
         return Network.open_tables(source, options, reader)
     table = read_demos(source, reader, "episode", LISTED)
-    return (Choices if has_no_dynamics(table, options, reader) else World).open_tables(table, options, reader)
+    if has_no_dynamics(table, options, reader):
+        return Choices.open_tables(table, options, reader)
+    if "transitions" in options:
+        return World.open_tables(table, options, reader)
+    refuse_unestimable(table)
+    return (World.open_tables if "action" in table else open_track)(table, options, reader)
 
 
 def _refuse_unused_attributes(reward: Reward, options: Options, reader: Reader) -> None:
@@ -192,13 +199,11 @@ def _by_margin(method: str, reward: Reward, options: Options, reader: Reader) ->
 
 def _checks(model: Model, estimator: Estimator, options: Options) -> list[Check]:
     checks: list[Check] = []
-    has_errors = model.reward.is_named and estimator.rule in LIKELIHOODS
-    if has_errors and model.reward.world.has_estimated_dynamics:
-        checks.append(DynamicsError(_seed(options)))
-    if isinstance(estimator, Mixture):
-        return checks
-    if "bootstrap" in options and model.reward.is_named:
+    if "bootstrap" in options and model.reward.is_named and not isinstance(estimator, Mixture):
         checks.append(Bootstrap(options.whole("bootstrap", least=10), _seed(options), options.take("client")))
-    if "folds" in options:
+    if "folds" in options and not isinstance(estimator, Mixture):
         checks.append(Folds(options.whole("folds", least=2), _seed(options), options.take("client")))
-    return checks
+    # These come last, since they move the estimate away from the optimum, or change its verdict.
+    if model.reward.is_named and estimator.rule in LIKELIHOODS and model.reward.world.has_estimated_dynamics:
+        checks.append(DynamicsError(_seed(options)))
+    return [*checks, moves_unseen]

@@ -6,6 +6,7 @@ from .analysis.charts import (
     link_rewards,
     network_map,
     observed_against_predicted,
+    occupancy_map,
     partial_dependence,
     reward_map,
     rounds,
@@ -16,5 +17,5 @@ from .analysis.charts import (
 
 __all__ = [
     "calibration", "feature_counts", "link_rewards", "network_map", "observed_against_predicted",
-    "partial_dependence", "reward_map", "rounds", "save", "weights", "write_geojson",
+    "occupancy_map", "partial_dependence", "reward_map", "rounds", "save", "weights", "write_geojson",
 ]  # fmt: skip

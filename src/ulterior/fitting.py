@@ -25,6 +25,7 @@ from .results.fit import Fit
 from .rewards.base import Reward
 from .worlds.base import BaseWorld
 from .worlds.network.sources import LinksLike
+from .worlds.tabular.laws import Laws
 from .worlds.tabular.planning import StartLike
 from .worlds.tabular.world import FeatureTables
 
@@ -48,8 +49,10 @@ def fit(
     horizon: int | None = None,
     clock: Literal["own", "shared"] | None = None,
     bins: Mapping[str, float] | None = None,
+    next: Laws | None = None,
     available: str | None = None,
     terminal: str | None = None,
+    reach: float | None = None,
     # A network
     links: "LinksLike | None" = None,
     turns: "TableLike | None" = None,
@@ -101,13 +104,17 @@ def fit(
         demos: A table or a list of episodes or trips; for a margin method, also a policy table.
         world: A `World` or a `Network`.
         transitions: State, action, next_state and probability.
-        features: A table by state, action or both, or a list of them. In a simulator, a function of the observation.
+        features: A table by state, action or both, a GeoTIFF, or a list of those. In a simulator, a function of the
+            observation.
         discount: From 0 to 1, or "estimate".
         horizon: The number of decisions in a whole episode.
         clock: With a horizon, whether each episode starts at its own first row, or all steps count on a shared one.
         bins: The width of the bins for each column that is a measurement.
+        next: Laws of motion, as {state column: expression}. A function of the state, as a dict, and the action may
+            stand for one, and give {value: probability}. Columns with no law are estimated.
         available: An expression for which choices exist, or on a network which links and turns.
         terminal: An expression for which states end an episode.
+        reach: For a track with no actions, the longest move between two cells. By default the longest seen.
         links: Link, from_node, to_node and features; or TNTP, GraphML, a GMNS folder or a graph.
         turns: From_link, to_link and features. Without it every turn is allowed.
         nodes: Node, x and y, for turn angles and maps.
@@ -161,6 +168,7 @@ def fit(
         "ridge": ridge or None,
         "history": history or None,
         "fix": fix or None,
+        "next": next or None,
         "scaling": None if scaling else False,
     }
     # A column such as `weight` has a meaning of its own, which is turned off if `use` takes it for a feature.
@@ -179,9 +187,9 @@ def fit(
         # Only a continuous attribute makes these two lines do anything: it may need more nodes of interpolation.
         estimate, episodes = refined(estimator, estimate, episodes, progress)
         model = model if model.reward.world is episodes.world else model.on(episodes.world)
-        record = Record.of(episodes, estimate)
         for check in checks if estimate.diagnostics.trustworthy else ():
             estimate = check(estimator, model, episodes, estimate, progress)
+        record = Record.of(episodes, estimate)
 
     result = Fit(replace(estimate, workings=None), record, reader.columns)
     if not result.trustworthy:

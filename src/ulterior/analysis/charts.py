@@ -250,6 +250,25 @@ def reward_map(fit: Fit | BaseWorld, reward: RewardLike | None = None, *, ax: Ax
     return _figure(ax)
 
 
+def occupancy_map(fit: Fit, *, ax: Axes | None = None) -> Figure:
+    """Predicted use: `fit.occupancy()` over its map.
+
+    Args:
+        fit: Of a tabular world whose states have an x and a y.
+        ax: Where to draw.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> ulterior.figures.occupancy_map(model)
+        <Figure ...>
+    """
+    with _drawing(ax) as ax:
+        fit.behaviour.draw_occupancy(ax)
+    return _figure(ax)
+
+
 def network_map(network: BaseWorld, table: TableLike, column: str | None = None, *, ax: Axes | None = None) -> Figure:
     """A table by link, such as flows or rewards, or a table of routes, over a network.
 

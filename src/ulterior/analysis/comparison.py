@@ -63,7 +63,7 @@ class Comparison(Shown):
 def _cloning(fit: Fit, demos: Demonstrations) -> float | None:
     """The log-likelihood under the fitted episodes' own move frequencies, each plus a half."""
     record = fit.record
-    if record.tally is None:
+    if record.tally is None or demos.world is not fit.world:
         return None
     onward = record.decisions / (record.decisions + record.episodes)
     cloned = demos.cloning(record.tally.by_move(fit.world.moves) + 0.5, onward)

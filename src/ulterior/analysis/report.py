@@ -14,7 +14,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from ..data.files import FilePath, check_writable, write_text
-from ..errors import InputError
+from ..errors import FitError, InputError
 from ..results.fit import Fit
 from ..results.summary import Summary, html_table, rounded
 from . import charts, evidence
@@ -90,8 +90,10 @@ def _of_kind(fit: Fit) -> Iterator[_Section]:
             [chart],
         )
     if fit.world.has_map:
-        chart = _Picture(charts.reward_map(fit), "Lighter places are preferred.", wide=True)
-        yield _Section("The reward on the map", "Where it pays to be, by the fitted reward.", pictures=[chart])
+        maps = [_Picture(charts.reward_map(fit), "Lighter places are preferred.", wide=True)]
+        with suppress(InputError, FitError):  # Not every world has it.
+            maps.append(_Picture(charts.occupancy_map(fit), "Predicted use, in the long run.", wide=True))
+        yield _Section("The reward on the map", "Where it pays to be, by the fitted reward.", pictures=maps)
 
 
 def _sections(fit: Fit) -> Iterator[_Section]:

@@ -22,6 +22,7 @@ from ..results.summary import Shown, Summary, rounded
 from ..worlds.base import BaseWorld, Outlook
 from ..worlds.network.names import Place
 from ..worlds.network.sources import LinksLike
+from ..worlds.tabular.laws import Laws
 from ..worlds.tabular.planning import StartLike
 from ..worlds.tabular.world import FeatureTables
 from .forecasts import Layout, Side, changes
@@ -153,7 +154,7 @@ def what_if(
     model: Fit,
     world: BaseWorld | None = None,
     *,
-    set: Mapping[str, str] | None = None,
+    set: Laws | None = None,
     features: "FeatureTables | None" = None,
     transitions: "TableLike | None" = None,
     close: Place | Iterable[Place] | None = None,
@@ -178,7 +179,7 @@ def what_if(
     Args:
         model: A fit of a tabular world or a network.
         world: The changed world, whole; or else give what changes.
-        set: {column: expression} for features or attributes. Each reads the columns as they were before.
+        set: {column: expression} for features, attributes or laws of motion. Each reads the old columns.
         features: A tabular world's new features.
         transitions: Its new dynamics.
         close: Links that can no longer be entered.

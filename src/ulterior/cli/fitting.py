@@ -15,6 +15,7 @@ from .common import (
     Encoding,
     Model,
     Seed,
+    assignments,
     check_output,
     column_names,
     loaded,
@@ -70,7 +71,7 @@ def fit(
         Path | None, option("state, action, next_state, probability. Without it they are estimated.", TABULAR)
     ] = None,
     features: Annotated[
-        list[Path] | None, option("state, action or both, and one column a feature. Repeatable.", TABULAR)
+        list[Path] | None, option("state, action or both, and one column a feature; or a GeoTIFF. Repeatable.", TABULAR)
     ] = None,
     discount: Annotated[str | None, option("From 0 to 1, or `estimate`.", TABULAR, metavar="G")] = None,
     horizon: Annotated[int | None, option("The number of decisions in a whole episode.", TABULAR)] = None,
@@ -82,10 +83,17 @@ def fit(
         list[str] | None,
         option("Cut a numeric column into states, or actions. Repeatable.", TABULAR, "--bin", metavar="COLUMN=WIDTH"),
     ] = None,
+    next: Annotated[
+        list[str] | None,
+        option("A state column's law of motion, as in `age=age+1`. Repeatable.", TABULAR, metavar="COLUMN=EXPR"),
+    ] = None,
     available: Annotated[
         str | None, option("Which choices exist; on a network, which links and turns.", TABULAR, metavar="EXPR")
     ] = None,
     terminal: Annotated[str | None, option("Which states end an episode.", TABULAR, metavar="EXPR")] = None,
+    reach: Annotated[
+        float | None, option("For a track: the longest move between cells. Default: the longest seen.", TABULAR)
+    ] = None,
     links: Annotated[
         Path | None, option("link, from_node, to_node and features; or TNTP, GraphML, or a GMNS folder.", NETWORK)
     ] = None,
@@ -164,7 +172,7 @@ def fit(
     given |= {"bins": numbers(bins, "--bin"), "fix": numbers(fix, "--fix"), "columns": column_names(column)}
     automatic = out.with_name(out.name + ".checkpoint") if env and out and not checkpoint else None
     given |= {"scaling": not no_scaling, "checkpoint": checkpoint or automatic}
-    given["features"] = features or None
+    given |= {"features": features or None, "next": assignments(next, "--next")}
     check_output(out, *given.values(), *(features or ()))
     with working() as progress, ExitStack() as stack:
         from .. import fitting

@@ -4,10 +4,10 @@ import re
 
 _FLAGS = {"bins": "bin", "columns": "column", "client": "scheduler", "scaling": "no-scaling"}
 _OPTIONS = (
-    "transitions features discount horizon clock bins available terminal links turns nodes coordinates env steps "
-    "preset inputs checkpoint reward use attributes categories fix ridge history per penalty kinds method "
-    "learning_rate divergence slack_cost multiplier rivals start scaling tolerance max_iterations bootstrap folds seed "
-    "client columns encoding set close change demand by demos group units given"
+    "transitions features discount horizon clock bins next available terminal reach links turns nodes coordinates "
+    "env steps preset inputs checkpoint reward use attributes categories fix ridge history per penalty "
+    "kinds method learning_rate divergence slack_cost multiplier rivals start scaling tolerance max_iterations "
+    "bootstrap folds seed client columns encoding set close change demand by demos group units given"
 )
 _MENTION = re.compile(rf"`({_OPTIONS.replace(' ', '|')})(?:=([^`]+))?`")
 

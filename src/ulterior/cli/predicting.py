@@ -64,7 +64,10 @@ def what_if(
     settings: Annotated[
         list[str] | None,
         option(
-            "Change a feature or an attribute, as in `cost=cost*1.1`. Repeatable.", None, "--set", metavar="NAME=EXPR"
+            "Change a feature, an attribute or a law, as in `cost=cost*1.1`. Repeatable.",
+            None,
+            "--set",
+            metavar="NAME=EXPR",
         ),
     ] = None,
     transitions: Annotated[Path | None, option("Other dynamics.")] = None,

@@ -36,6 +36,7 @@ _OF_A_KIND: Tables = {
     "weights": lambda fit: fit.weight_table(),
     "rewards": lambda fit: fit.rewards(),
     "places": lambda fit: fit.places(),
+    "occupancy": lambda fit: fit.occupancy(),
     "link-rewards": lambda fit: fit.behaviour.link_rewards(),
     "policy": lambda fit: fit.policy(),
     "mixed-policy": lambda fit: fit.mixed_policy(),
@@ -108,10 +109,10 @@ def show(
         print("{}: {:.4g}, p = {:.3g}".format(*fit.wald(wald)))
     elif table is None and out is None:
         common.show(fit, as_json)
-    elif table is None and out is not None and suffix in common.PICTURES:
+    elif table in (None, "occupancy") and out is not None and suffix in common.PICTURES:
         from .. import figures
 
-        figures.save(figures.reward_map(fit), out)
+        figures.save(figures.occupancy_map(fit) if table else figures.reward_map(fit), out)
     else:
         name = table or ("link-rewards" if suffix == ".geojson" else "weights")
         emit(_table(fit, name), out, as_json, fit.world)

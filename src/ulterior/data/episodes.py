@@ -79,8 +79,8 @@ def read_demos(source: DemosLike, reader: Reader, unit: str, columns: tuple[str,
     return reader.with_attributes(reader(source, "trips" if unit == "trip" else "demos"), unit)
 
 
-def group(table: Table, unit: str) -> Episodes:
-    """Rows in file order within each episode, or in the order of `step` where there is one."""
+def group(table: Table, unit: str, may_skip: bool = False) -> Episodes:
+    """Rows in file order within each episode, or in the order of `step`, whose skips are noted unless it `may_skip`."""
     # Only the first row of each run of equal names need be looked at.
     names = table[unit]
     changes = turnovers(names).arg_true().to_numpy() + 1
@@ -100,9 +100,9 @@ def group(table: Table, unit: str) -> Episodes:
         gaps = _gaps(episodes)
     if gaps.min(initial=1) == 0:
         raise episodes.error(gaps.argmin() + 1, "this step is listed twice.")
-    if unit == "episode" and len(gaps):
+    if unit == "episode" and len(gaps) and not may_skip:
         episodes = _noting_skips(episodes, gaps)
-    return _weighted(episodes) if any(map(table.plays, DESIGN)) else episodes
+    return _weighted(episodes, may_skip) if any(map(table.plays, DESIGN)) else episodes
 
 
 def _refuse_split_names(runs: Table, ids: Ids, unit: str) -> None:
@@ -135,7 +135,7 @@ def _noting_skips(episodes: Episodes, gaps: Array) -> Episodes:
     return episodes.noting(f"{where} Rows are taken as consecutive; split episodes where they are not.")
 
 
-def _weighted(episodes: Episodes) -> Episodes:
+def _weighted(episodes: Episodes, may_skip: bool) -> Episodes:
     """With the weights and the design that its columns give. Sampling weights are scaled to a mean of 1."""
     table, unit = episodes.table, episodes.unit
     roles = list(filter(table.plays, DESIGN))
@@ -147,7 +147,7 @@ def _weighted(episodes: Episodes) -> Episodes:
     if not weights.any():
         raise InputError(f"{table.name}: every weight is 0.")
     if not weights.all():
-        rest = group(table.take(np.flatnonzero(np.repeat(weights, np.diff(episodes.starts)))), unit)
+        rest = group(table.take(np.flatnonzero(np.repeat(weights, np.diff(episodes.starts)))), unit, may_skip)
         return rest.noting(f"{np.count_nonzero(weights == 0):,} {unit}s have weight 0, and are left out.")
     scale = float(np.average(sampling, weights=frequency)) if "weight" in roles else None
     person = None

@@ -24,9 +24,10 @@ class Source(NamedTuple):
     table: Table
     rows: Array | None = None
     by_state: Array | None = None  # in a tabular world: a row for each state, terminal ones included
+    keys: pl.DataFrame | None = None  # the columns that say whose each row is, where the world may gain states
 
     @classmethod
-    def built_in(cls, name: str, values: pl.Series | Array, rows: Array) -> "Source":
+    def built_in(cls, name: str, values: pl.Series | Array, rows: Array | None) -> "Source":
         return cls(Table("The built-in features", pl.DataFrame({name: values})), rows)
 
     def through(self, moves: Array) -> "Source":

@@ -78,7 +78,7 @@ class Table:
         return [name for name in self.frame.columns if key(name) not in map(key, columns)]
 
     def without(self, *columns: str) -> "Table":
-        return replace(self, frame=self.frame[self.other_than(*columns)])
+        return replace(self, frame=pl.DataFrame([self.frame[name] for name in self.other_than(*columns)]))
 
     def with_columns(self, **columns: pl.Series | Array | int) -> "Table":
         return replace(self, frame=self.without(*columns).frame.with_columns(**columns))

@@ -42,7 +42,7 @@ class Uncertainty:
     """How sure is it? Arrays are over the model's named parameters, with NaN for those that have no error."""
 
     covariances: Mapping[str, Array] = field(default_factory=dict)  # by kind of error
-    added: Array | None = None  # the covariance that estimated dynamics add
+    added: Array | None = None  # in models from before 0.3: what estimated dynamics add to the intervals alone
     draws: Array | None = None  # the bootstrap's
     profiles: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # 95% likelihood-ratio intervals
 

@@ -1,4 +1,4 @@
-"""Checks that repeat a fit: the bootstrap, folds, and halves of the estimated dynamics."""
+"""Checks that repeat a fit: the bootstrap, and folds."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 import numpy as np
 import polars as pl
 
-from ..choice.base import DISCOUNT, Choice, Derivatives
+from ..choice.base import Derivatives
 from ..data.design import Design
 from ..errors import FitError, InputError
 from ..kernels.jit import Array, cores, in_parallel
@@ -156,14 +156,19 @@ def _fold(
     estimator: Estimator, model: Model, demos: Demonstrations, start: Array | None, fold_of: Array, fold: int
 ) -> dict[str, float]:
     held = demos.weights * (fold_of == fold)
-    training = demos.weighted(demos.weights - held)
+    training = demos.relearning()(demos.weights - held, fold, fold_of.max() + 1)
+    if training.world is not demos.world:
+        start = start if training.world.moves == demos.world.moves else None
+        model = model.on(training.world)
     estimate = estimator(model, training, quiet, start).evaluated(training)
     row = {"fold": fold + 1, "converged": estimate.diagnostics.trustworthy, "decisions": float(held @ demos.lengths)}
     if estimate.workings is not None:
         [evaluation] = estimate.workings.surface.evaluations(estimate.workings.position)
         return row | {"log_likelihood": float(evaluation.by_episode @ held)}
-    values, weights = demos.world.behaviour(estimate.learned(demos.starts())).measures(demos)["agreement"]
-    return row | {"agreement": Measure(values, weights * (fold_of == fold)).mean}
+    values, weights = training.world.behaviour(estimate.learned(demos.starts())).measures(training.weighted(held))[
+        "agreement"
+    ]
+    return row | {"agreement": Measure(values, weights).mean}
 
 
 @dataclass(frozen=True)
@@ -183,53 +188,3 @@ class Folds:
         folds = pl.DataFrame(_spread(self.client, run, range(self.count)))
         estimate = estimate.diagnosed(folds=folds)
         return estimate if folds["converged"].all() else estimate.noting("Some folds did not converge.")
-
-
-@dataclass(frozen=True)
-class DynamicsError:
-    """The mean squared error that estimating the dynamics adds to the parameters.
-
-    The same choices are fitted under dynamics from complementary halves of the transitions. The difference between
-    the two measures the noise. Their common shift measures the bias, which falls slowly with more data: in
-    simulations it was about twice that shift. One more fit makes another assumption about the pairs never tried.
-    """
-
-    seed: int = 0
-
-    def __call__(
-        self, estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
-    ) -> Estimate:
-        progress("allowing for the estimated dynamics")
-        try:
-            added = self._added(estimate)
-            note = "The intervals allow for the estimated dynamics; the standard errors take them as known."
-        except (FitError, InputError) as error:
-            added = np.full((len(estimate.named_values),) * 2, np.nan)
-            note = (
-                f"There are no intervals, since the effect of the estimated dynamics cannot be measured here ({error})."
-            )
-        return replace(estimate.noting(note), uncertainty=replace(estimate.uncertainty, added=added))
-
-    def _added(self, estimate: Estimate) -> Array:
-        assert estimate.workings is not None
-        surface, point = estimate.workings.surface, estimate.workings.position.point
-        doubts = surface.demos.doubts(self.seed)
-        if doubts is None or not doubts.halves:
-            raise FitError("there are too few transitions to split")
-        if DISCOUNT.name in estimate.model.choice.names:  # It stays at its estimate, which is the last coordinate.
-            surface = Objective(replace(estimate.model, choice=Choice(estimate.model.choice.rule)), surface.demos)
-            point = point[:-1]
-
-        def shift(demos: Demonstrations) -> Array:
-            refit = maximise(surface.on(demos), point, 30, loose=True)
-            if refit is None:
-                raise FitError("the values are not finite under half of them")
-            change = (surface.values(refit.point) - surface.values(point))[surface.model.named.positions]
-            return np.pad(change, (0, len(estimate.named_values) - len(change)))
-
-        shifts = np.array([[shift(half) for half in pair] for pair in doubts.halves])
-        noise = (shifts[:, 0] - shifts[:, 1]) / 2 / np.sqrt(len(shifts))
-        errors = np.vstack([noise, 2 * shifts.mean(axis=(0, 1))])
-        if doubts.staying is not None:
-            errors = np.vstack([errors, 1.25 * shift(doubts.staying)])
-        return errors.T @ errors

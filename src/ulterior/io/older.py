@@ -51,7 +51,10 @@ def _world(old: Document) -> Document:
         "first_step": 0,
         "features": [_source(source) for source in base["sources"]],
         "parts": None if coding.is_plain else coding.parse(base["states"]),
+        "estimated": "outcomes" if base["estimated"] in ("state", "action") else base["estimated"],
         "seen": None,
+        "motion": None,
+        "ground": None,
         "rules": {},
         "history": None if past is None else past | {"states": old["states"], "dynamics": old["dynamics"]},
     }

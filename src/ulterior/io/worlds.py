@@ -10,10 +10,12 @@ from ..errors import InputError
 from ..kernels.dynamics import Dynamics
 from ..worlds.base import BaseWorld
 from ..worlds.choices.world import Choices
+from ..worlds.field.world import Field
 from ..worlds.network.world import Network
 from ..worlds.tabular.coding import Coding
+from ..worlds.tabular.ground import Ground
 from ..worlds.tabular.history import with_past
-from ..worlds.tabular.process import Past, Process, Seen
+from ..worlds.tabular.process import Motion, Past, Process, Seen
 from ..worlds.tabular.rules import ruled
 from ..worlds.tabular.world import World
 from ..worlds.varied.world import Varied
@@ -21,6 +23,8 @@ from .keys import pick, rebuilt
 
 _DYNAMICS = "first indptr indices chances pools"
 _TABULAR = "states actions action_of discount horizon clock first_step parts coordinates estimated notes"
+_GROUND = "reach is_geographic interval terms is_guessed"
+_FIELD = "cells parts discount has_turns notes"
 _CHOICES = "bounds episode has_column available notes"
 _VARIED = "pieces categories fineness"
 _NETWORK = "links nodes ends listed_turns zones opposite coordinates geographic closed available turning history notes"
@@ -33,6 +37,7 @@ def _write_source(source: Source | None, selection: Selection, *others: str) -> 
         "columns": source.in_use([*selection.mentions, *others], selection.text_columns),
         "rows": source.rows,
         "by_state": source.by_state,
+        "keys": source.keys,
     }
 
 
@@ -46,21 +51,24 @@ def _read_source(section: Document, size: int) -> Source:
         raise ValueError("a state's feature has no row")
     if rows is not None and rows.shape != (size,):
         raise ValueError("the features do not match the moves")
-    return Source(Table("The model's own table", frame), rows, by_state)
+    return Source(Table("The model's own table", frame), rows, by_state, section.get("keys"))
 
 
 def _write_tabular(world: Process, selection: Selection) -> Document:
     base, history = world.unruled, None
     rules = world.base.rules
+    conditions = mentioned([*rules.values(), *filter(None, base.motion.laws.values() if base.motion else ())])
     if world.past is not None:
         labels = {"states": world.states, "dynamics": pick(world.dynamics, _DYNAMICS)}
         history = {**labels, **pick(world.past, "length state pair revisit")}
     return {
         "dynamics": pick(base.dynamics, _DYNAMICS),
         **pick(base, _TABULAR),
-        "features": [_write_source(source, selection, *mentioned(rules.values())) for source in base.sources],
+        "features": [_write_source(source, selection, *conditions) for source in base.sources],
         "coding": pick(base.coding, "columns widths action_width"),
         "seen": pick(base.seen, "pair following weight times"),
+        "motion": pick(base.motion, "laws account ends depths"),
+        "ground": pick(base.ground, _GROUND),
         "rules": rules,
         "history": history,
     }
@@ -74,6 +82,8 @@ def _read_tabular(section: Document) -> Process:
         feature_sources=tuple(_read_source(source, dynamics.pairs) for source in section["features"]),
         coding=Coding(**section["coding"]),
         seen=rebuilt(Seen, section["seen"]),
+        motion=rebuilt(Motion, section.get("motion")),
+        ground=rebuilt(Ground, section.get("ground")),
     )
     if any(source.by_state is not None and len(source.by_state) != dynamics.states for source in base.sources):
         raise ValueError("the features do not match the states")
@@ -121,6 +131,21 @@ def _read_choices(section: Document) -> Choices:
     return Choices(table=table, action=action, menu=menu, **{key: section[key] for key in _CHOICES.split()})
 
 
+def _write_field(field: Field, selection: Selection) -> Document:
+    return {
+        **pick(field, _FIELD),
+        "coding": pick(field.coding, "columns widths"),
+        "ground": pick(field.ground, _GROUND),
+        "habitat": Source(field.habitat).in_use(selection.mentions, selection.text_columns),
+    }
+
+
+def _read_field(section: Document) -> Field:
+    habitat = _read_source({"columns": section["habitat"], "rows": None, "by_state": None}, len(section["cells"])).table
+    parts = {key: section[key] for key in _FIELD.split()}
+    return Field(coding=Coding(**section["coding"]), ground=Ground(**section["ground"]), habitat=habitat, **parts)
+
+
 def _read_varied(section: Document) -> Varied:
     attributes = Table("The model's own attributes", section["attributes"])
     return Varied(read(section["base"]), attributes, **{key: section[key] for key in _VARIED.split()})
@@ -132,6 +157,8 @@ def write(world: BaseWorld, selection: Selection) -> Document:
         return {"type": "varied", **parts, **pick(world, _VARIED)}
     if isinstance(world, Choices):
         return {"type": "choices", **_write_choices(world, selection)}
+    if isinstance(world, Field):
+        return {"type": "field", **_write_field(world, selection)}
     if isinstance(world, World):
         return {"type": "tabular", **_write_tabular(world, selection)}
     if isinstance(world, Network):
@@ -148,5 +175,11 @@ def read(section: Document) -> BaseWorld:
         from . import simulators
 
         return simulators.read_world(section)
-    readers = {"tabular": _read_tabular, "network": _read_network, "choices": _read_choices, "varied": _read_varied}
+    readers = {
+        "tabular": _read_tabular,
+        "network": _read_network,
+        "choices": _read_choices,
+        "field": _read_field,
+        "varied": _read_varied,
+    }
     return readers[section["type"]](section)

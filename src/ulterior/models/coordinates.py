@@ -37,11 +37,12 @@ class Coordinates:
         sample = np.take(reward.features.values, made, axis=1)[free[:weights]]
         spread = sample.std(axis=1)
         overstated = (spread < scale[:weights] / 10) & (spread > 1e-9 * np.abs(sample).max(axis=1))
+        has_extremes = bool((overstated & (spread < scale[:weights] / 50)).any())
         scale[:weights][overstated] = spread[overstated]
         if demos.world.endless:
             sample -= sample.mean(axis=1, keepdims=True)
         stretch = _stretch(sample / scale[:weights, None])
-        return cls(model.start, free, scale, weights, stretch, bool(overstated.any()))
+        return cls(model.start, free, scale, weights, stretch, has_extremes)
 
     def _stretched(self, vector: Array) -> Array:
         if self.stretch is None:

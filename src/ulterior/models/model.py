@@ -119,9 +119,9 @@ class Model:
         return replace(self, reward=self.reward.on(world, self.reward.start)[0])
 
     def arriving_in(self, world: BaseWorld) -> Self:
-        """For other dynamics, which change only the features that are paid on arrival."""
+        """For other dynamics, which change only the features that are paid on arrival, and the histories."""
         arrives = any(key(name).startswith(NEXT) for name in self.reward.features.selection.mentions)
-        return self.on(world) if arrives else self
+        return self.on(world) if arrives or world.has_history else self
 
     @cached_property
     def reward_size(self) -> int:

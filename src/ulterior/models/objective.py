@@ -48,6 +48,9 @@ class Surface(ABC, Generic[P]):
     @abstractmethod
     def derivatives(self, position: P, rough: float = 0.0) -> Derivatives: ...
 
+    def gradient(self, position: P, rough: float = 0.0) -> Array:
+        return self.derivatives(position).gradient
+
     @abstractmethod
     def values(self, point: Array) -> Array:
         """The model's whole vector."""

@@ -81,6 +81,20 @@ class Behaving(Estimates):
         """
         return self.behaviour.places()
 
+    def occupancy(self) -> pl.DataFrame:
+        """Predicted use: the share of the time that is spent in each state of a tabular world, in the long run.
+
+        Episodes start as the demonstrations did, and last until they end, or for 10,000 steps on average.
+
+        Returns:
+            The state's columns, and the share.
+
+        Example:
+            >>> round(model.occupancy()["share"].sum(), 6)
+            1.0
+        """
+        return self.behaviour.occupancy()
+
     def _reward_of(self, features: Array, moves: Array | None = None) -> Array:
         self.require_one_kind("reward")
         return self.model.reward.predict(self.model.reward_values(self.estimate.values)[0], features, moves)

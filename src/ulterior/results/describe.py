@@ -20,6 +20,7 @@ def method_name(method: str) -> str:
 def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
     record, model, diagnostics = fit.record, fit.model, fit.estimate.diagnostics
     yield fit.world.name, fit.world.outline
+    yield from fit.kinds[0].behaviour.facts()
     if record.episodes:
         people = "" if record.design.person is None else f"{record.units:,.0f} people, "
         yield "data", f"{people}{cell(record.episodes)} episodes, {cell(record.decisions)} decisions"
@@ -40,7 +41,6 @@ def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
         )
     if model.fixed:
         yield "fixed", ", ".join(model.fixed)
-    yield from fit.kinds[0].behaviour.facts()
     for name, value in {**diagnostics.certificate, **diagnostics.measures}.items():
         yield name.replace("_", " "), value
 

@@ -58,7 +58,7 @@ class Score(Shown):
 
 def score(fit: Behaving, demos: Demonstrations) -> Score:
     """Routes are matched by the largest kind's."""
-    if demos.has_own_world:
+    if demos.world is not fit.world:  # They have attributes, choice sets or states of their own.
         demos = fine_enough(fit.estimate, demos)
         fit = fit.moved(demos.world, demos.starts())
     model, behaviour = fit.model, fit.kinds[0].behaviour

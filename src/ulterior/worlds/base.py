@@ -65,11 +65,8 @@ class Starts(NamedTuple):
         return self
 
 
-class Doubts(NamedTuple):
-    """The same choices, under other estimates of the dynamics."""
-
-    halves: Sequence[tuple["Demonstrations", "Demonstrations"]]  # from each of two random halves of the transitions
-    staying: "Demonstrations | None"  # if the pairs never tried stayed in place
+# From weights on the episodes, and which of how many parts this is: them in a world estimated under those weights.
+Relearning: TypeAlias = Callable[[Array, int, int], "Demonstrations"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,8 +79,6 @@ class Demonstrations(ABC):
     notes: tuple[str, ...] = ()
     design: Design = field(default_factory=Design)
     rows: Episodes | None = None  # their table, whose other columns may be attributes
-
-    has_own_world: ClassVar[bool] = False  # whether other demonstrations would come in another
 
     @property
     @abstractmethod
@@ -151,9 +146,16 @@ class Demonstrations(ABC):
         """The same episodes under lower discounts, lowest first, where the likelihood has fewer peaks."""
         return ()
 
-    def doubts(self, seed: int) -> Doubts | None:
-        """None unless the dynamics were estimated."""
-        return None
+    def relearning(self) -> Relearning:
+        return lambda weights, part, parts: self.weighted(weights)
+
+    def in_pieces(self, count: int) -> Self:
+        """With each episode cut into so many, where that can be done."""
+        return self
+
+    def unseen_share(self) -> float:
+        """If a world has only the moves seen: the chance that a further step is none of them."""
+        return 0.0
 
     def cloning(self, counts: Array, onward: float) -> tuple[Self, Array] | None:
         """Demonstrations and a reward whose likelihood is that of repeating moves as often as `counts` has them.
@@ -288,6 +290,9 @@ class Behaviour:
     def draw(self, ax: "Axes") -> None:
         self.world.draw(ax, self.learned.reward)
 
+    def draw_occupancy(self, ax: "Axes") -> None:
+        raise self._refusal("A map of use is for a tabular world")
+
     # What only one kind of world does. Its own class gives the types.
 
     def plan(self, reward: RewardLike | None = None) -> Any:
@@ -298,6 +303,9 @@ class Behaviour:
 
     def places(self) -> pl.DataFrame:
         raise self._refusal("A ranking of places is for a tabular world")
+
+    def occupancy(self) -> pl.DataFrame:
+        raise self._refusal("Shares of the time are for a tabular world")
 
     def routes(self, by: str | None = None) -> Any:
         raise self._refusal("Routes and flows are for networks")
@@ -367,6 +375,10 @@ class BaseWorld(Featured, ABC):
 
     @property
     def has_estimated_dynamics(self) -> bool:
+        return False
+
+    @property
+    def has_history(self) -> bool:
         return False
 
     @property
@@ -483,7 +495,7 @@ class BaseWorld(Featured, ABC):
 
 
 def refuse_unseen_history(columns: Sequence[str], has_effects: bool) -> None:
-    if not has_effects and "revisit" not in map(key, mentioned(columns)):
+    if not has_effects and {"revisit", "turn_angle", "cos_turn_angle"}.isdisjoint(map(key, mentioned(columns))):
         raise InputError(
             "`history` has no effect unless the reward can see it. Add `reward='tabular'`, or the feature 'revisit' "
             "to `use`."
@@ -499,6 +511,12 @@ def same_rows(old: pl.DataFrame, new: pl.DataFrame) -> Array:
     before, after = (frame.select(pl.all().cast(pl.String)) for frame in (old, new))
     joined = after.join(before.with_row_index(" "), after.columns, "left", nulls_equal=True, maintain_order="left")
     return joined[" "].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def dealt(copies: Array, part: int, parts: int) -> Array:
+    """How many of each thing's copies one part gets, when all are dealt out in turn."""
+    ends = np.cumsum(copies)
+    return (ends - part - 1) // parts - (ends - copies - part - 1) // parts
 
 
 def in_turn(

@@ -24,8 +24,6 @@ class Chosen(Demonstrations):
     world: ChoiceSets
     moves: Array  # by decision
 
-    has_own_world = True
-
     @cached_property
     def lengths(self) -> Array:
         return np.bincount(self.world.episode)
@@ -81,7 +79,7 @@ def _from_long(table: Table) -> Listed:
     heads = replace(
         table, frame=table.frame[[table[name].name for name in ("episode", "step", *DESIGN) if name in table]]
     )
-    episodes = group(heads.take(bounds[:-1]).with_columns(decision=np.arange(len(sizes))), "episode")
+    episodes = group(heads.take(bounds[:-1]).with_columns(decision=np.arange(len(sizes))), "episode", may_skip=True)
     order = episodes.table["decision"].to_numpy()
     if not np.array_equal(order, np.arange(len(sizes))):
         table, sizes = table.take(ranges(bounds[order], sizes[order])), sizes[order]
@@ -103,7 +101,8 @@ def _from_long(table: Table) -> Listed:
 
 def _from_wide(table: Table, menu: Table | None) -> Listed:
     """Each row is a decision, among the menu's actions or else all that were ever taken."""
-    episodes = group(table if "episode" in table else table.with_columns(episode=np.arange(len(table))), "episode")
+    table = table if "episode" in table else table.with_columns(episode=np.arange(len(table)))
+    episodes = group(table, "episode", may_skip=True)
     table = episodes.table
     taken = table.ids("action")
     table.one_spelling("action", taken)
@@ -119,8 +118,8 @@ def _from_wide(table: Table, menu: Table | None) -> Listed:
 
 
 def listed(table: Table, menu: Table | None) -> Listed:
-    found = _from_long(table) if "chosen" in table else _from_wide(table, menu)
-    table = found.table.without("episode", "step", "action", "chosen", *filter(table.plays, DESIGN))
+    found = _from_long(table) if table.plays("chosen") else _from_wide(table, menu)
+    table = found.table.without("episode", "step", "action", *filter(table.plays, ("chosen", *DESIGN)))
     if menu is not None:
         table = table.joined(menu, "action", found.action)
     return found._replace(table=table)
@@ -133,6 +132,5 @@ def chosen_in(world: ChoiceSets, found: Listed) -> Chosen:
         absent = world.rows[moves] != found.chosen
         if absent.any():
             raise found.table.error(found.chosen[absent.argmax()], "this alternative is chosen, but not available.")
-    shared = {name: getattr(episodes, name) for name in ("labels", "weights", "design")}
-    notes = tuple(note for note in episodes.notes if "the step skips" not in note)  # Their order does not matter.
-    return Chosen(world=world, moves=moves, notes=notes, **shared)
+    shared = {name: getattr(episodes, name) for name in ("labels", "weights", "design", "notes")}
+    return Chosen(world=world, moves=moves, **shared)

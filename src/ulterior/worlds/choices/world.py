@@ -22,7 +22,7 @@ from .sets import ChoiceSets
 
 def has_no_dynamics(table: Table, options: Options, reader: Reader) -> bool:
     """Whether a demos table is in long format or, at discount 0, has no states."""
-    if any(name in options for name in ("transitions", "bins")) or len(reader.columns.get("state", ())) > 1:
+    if any(name in options for name in ("transitions", "bins", "next")) or len(reader.columns.get("state", ())) > 1:
         return False
     discount = options.peek("discount")
     if table.plays("chosen") and "state" not in table and discount not in (None, 0):
@@ -48,7 +48,7 @@ class Choices(ChoiceSets):
         episode = np.repeat(np.arange(len(found.episodes.weights)), np.diff(found.episodes.starts))
         has_column = found.table.plays("available")
         notes = (f"{table.name}: an alternative whose 'available' is 0 does not exist.",) * has_column
-        if menu is None and "chosen" not in table:
+        if menu is None and not table.plays("chosen"):
             menu = Table("The actions", found.action.labels.to_frame("action"))
         world = cls(found.table, found.bounds, found.action, episode, has_column, available, menu, notes, strict)
         return chosen_in(world, found)
@@ -57,7 +57,7 @@ class Choices(ChoiceSets):
         """They come in a world of their own choice sets."""
         table = read_demos(source, reader, "episode", ("action",))
         menu = self.menu
-        if menu is not None and "chosen" in table:  # A long table may bring its own values.
+        if menu is not None and table.plays("chosen"):  # A long table may bring its own values.
             menu = menu.without(*table.other_than("action"))
             menu = menu if menu.frame.width > 1 else None
         return self._read(table, menu, self.available)

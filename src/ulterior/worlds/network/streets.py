@@ -230,7 +230,7 @@ class Streets(BaseWorld):
     @cached_property
     def lengths(self) -> Array | None:
         """The `length` column, if every link has a usable one."""
-        table, rows, _ = self.link_features
+        table, rows = self.link_features[:2]
         try:
             lengths = table.amounts("length")
         except InputError:

@@ -14,11 +14,11 @@ from ...kernels.jit import Array
 from ...kernels.planners import Planner, Setup
 from ...options import Options
 from ..base import Behaviour, Cells, Demonstrations, Forecaster, Measure, Outlook, Parameters, RewardLike, Starts
-from . import planning
+from . import drawing, planning
 from .course import Course
 from .demos import Demos
-from .planning import Plan
-from .process import Process
+from .planning import LONG_RUN, Plan
+from .process import END, Process
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,10 +64,51 @@ class TabularBehaviour(Behaviour):
         world, tally = self.world, self.learned.tally
         states, first_pairs = np.unique(world.state_of, return_index=True)
         preference = np.logaddexp.reduceat(self.learned.reward, first_pairs)
+        if world.ground:  # Its neighbours' rewards would blur it.
+            preference = np.full(len(world.states), np.nan)
+            preference[world.state_of[drawing.stays(world)]] = self.learned.reward[drawing.stays(world)]
+            preference = preference[states]
         table = pl.DataFrame({"state": world.states.gather(states), "preference": preference})
         if tally is not None:
             table = table.with_columns(visits=np.add.reduceat(tally.by_move(world.moves), first_pairs))
-        return table.sort("preference", descending=True, maintain_order=True)
+        return table.drop_nans().sort("preference", descending=True, maintain_order=True)
+
+    def _time_spent(self) -> Array:
+        """By state, with no history."""
+        world, starts = self.world, self.learned.starts.checked()
+        if self.learned.rule == "maxent":
+            raise InputError("Where the time is spent needs a policy that holds at every step. Use `method='causal'`.")
+        follower = planning.following(
+            world.timed(discount=LONG_RUN),
+            self._plan.policy if self.learned.policy is None else self._mixed_policy(self.learned.policy),
+        )
+        visits = follower.visits(np.bincount(starts.first, starts.weights, len(world.states)))
+        state_of = world.state_of if world.past is None else world.past.state[world.state_of]
+        return np.bincount(state_of, visits / visits.sum(), len(world.base.states))
+
+    def occupancy(self) -> pl.DataFrame:
+        return self.world.base.state_columns.with_columns(share=self._time_spent())
+
+    def draw_occupancy(self, ax: "Axes") -> None:
+        drawing.draw_states(self.world, ax, self._time_spent(), "share of the time")
+
+    @property
+    def _account(self) -> Mapping[str, str]:
+        motion = self.world.base.motion
+        if motion is None:
+            return {}
+        laws = {name: f"follows the law {law or 'that a function gave'}" for name, law in motion.laws.items()}
+        texts = {**laws, **motion.account}
+        return {name: texts[name] for name in (*self.world.coding.columns, END) if name in texts}
+
+    def facts(self) -> list[tuple[str, str | float]]:
+        return [(f"  {name}", text) for name, text in self._account.items()]
+
+    def details(self, gaps: int) -> dict[str, object]:
+        ground = self.world.ground
+        return ({"dynamics": dict(self._account)} if self._account else {}) | (
+            {"reach": ground.reach} if ground else {}
+        )
 
     def highlight(self) -> tuple[str, pl.DataFrame] | None:
         return ("Places, best first; trust those with many visits", self.places()) if self.learned.by_place else None

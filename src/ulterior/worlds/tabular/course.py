@@ -24,7 +24,8 @@ class Course:
         numbers = [part for part in numbers if not part.filter(~base.terminal).null_count()]
         by_state = np.array([part.fill_null(0).to_numpy() for part in numbers]).reshape(-1, len(base.states))
         self.columns = by_state if world.past is None else by_state[:, world.past.state]
-        self.keys = course_keys(steps, world.actions, [part.name for part in numbers])
+        self.actions = world.actions.head(0) if world.ground else world.actions  # A cell is no kind of action.
+        self.keys = course_keys(steps, self.actions, [part.name for part in numbers])
 
     def _onward(self, planner: Planner, mass: Array) -> Array:
         """The mass on the states after one decision."""
@@ -62,8 +63,9 @@ class Course:
     def totals(self, planner: Planner) -> Array:
         """Steps × quantities, for one episode on average."""
         world = self.world
-        totals = np.zeros((self.steps, len(world.actions) + len(self.columns)))
+        totals = np.zeros((self.steps, len(self.actions) + len(self.columns)))
         for step, mass in self._masses(planner):
             taken = mass[world.state_of] * planner.policy[: world.moves]
-            totals[step] += np.append(np.bincount(world.action_of, taken, len(world.actions)), self.columns @ mass)
+            by_action = np.bincount(world.action_of, taken, len(world.actions))[: len(self.actions)]
+            totals[step] += np.append(by_action, self.columns @ mass)
         return totals

@@ -6,19 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from ...choice.base import DISCOUNT, Choice, Contest, Likelihood
 from ...choice.curvature import ExpandableLikelihood
 from ...choice.tabular import Decisions
-from ...errors import FitError, InputError
+from ...data.design import Design
+from ...errors import InputError
 from ...kernels import tallies
 from ...kernels.jit import Array, in_parallel, ranges, spans
-from ..base import Demonstrations, Doubts, Starts
-from . import pooling
+from ..base import Demonstrations, Relearning, Starts
 from .contest import TabularContest
+from .ground import Ground
 from .history import lift
 from .log import CONTINUOUS, Log
 from .process import END, Process
+from .recounting import Recounting
+from .tracks import refuse_long_steps, unseen_share
 
 _LOWER_DISCOUNTS = (0.5, 0.9, 0.99, 0.999)
 
@@ -94,19 +98,32 @@ class Demos(Demonstrations):
     def shortsighted(self) -> Sequence[Self]:
         return [self.under({"discount": lower}) for lower in _LOWER_DISCOUNTS if lower < self.world.gamma]
 
-    def doubts(self, seed: int) -> Doubts | None:
-        world = self.world
-        if not world.has_estimated_dynamics:
-            return None
-        if world.seen is None:
-            raise FitError("the model file does not hold the transitions that they were estimated from")
-        if world.past is not None:
-            raise FitError("a history's states change with the dynamics")
-        halves = [
-            (replace(self, world=one), replace(self, world=other)) for one, other in pooling.halves(world, 3, seed)
-        ]
-        staying = pooling.staying(world)
-        return Doubts(halves, None if staying is None else replace(self, world=staying))
+    def relearning(self) -> Relearning:
+        if not self.world.has_estimated_dynamics:
+            return super().relearning()
+        recounting = Recounting(self.world, self.decisions, self.weights)
+
+        def relearned(weights: Array, part: int, parts: int) -> Demos:
+            world, decisions = recounting(weights, part, parts)
+            return replace(self, world=world, decisions=decisions, weights=weights)
+
+        return relearned
+
+    def in_pieces(self, count: int) -> Self:
+        old = self.decisions
+        episode, piece = np.divmod(np.arange(len(self.weights) * count), count)
+        skipped = self.lengths[episode] * piece // count
+        bounds = np.append(old.bounds[episode] + skipped, old.bounds[-1])
+        pieces = {"labels": pl.Series(np.arange(len(episode))), "weights": self.weights[episode], "design": Design()}
+        entry = skipped + (0 if self.entry is None else self.entry[episode])
+        return replace(self, decisions=replace(old, bounds=bounds), entry=entry, **pieces)  # type: ignore[arg-type]
+
+    def unseen_share(self) -> float:
+        pair, past = self.decisions.pair, self.world.past
+        if self.world.estimated != "moves" or pair is None:
+            return 0.0
+        counts = np.repeat(self.design.counts(self.weights), self.lengths)
+        return unseen_share(pair if past is None else past.pair[pair], counts)
 
     def cloning(self, counts: Array, onward: float) -> tuple[Self, Array]:
         return replace(self, world=self.world.timed(discount=0.0, horizon=None)), np.log(counts)
@@ -172,6 +189,7 @@ class _Indexer:
     def _refuse_unknown_states(self) -> None:
         log, episodes = self.log, self.log.episodes
         source = "the demonstrations that the model was fitted to" if self.world.estimated else "the transitions"
+        source = "the model's cells" if self.world.ground else source
         if self.state.min() < 0:
             label = log.state(self.state.argmin())
             hint = f" {CONTINUOUS}" if "." in label and not self.world.coding.widths else ""
@@ -205,19 +223,25 @@ class _Indexer:
         return endings[(self.following[endings] < 0) | ~self.world.terminal[self.following[endings]]]
 
     def pairs(self) -> Array | None:
-        if self.action is None and self.world.estimated != "moves":
+        if self.action is None and not self.world.has_moves_for_actions:
             return None
+        if self.world.ground is not None:
+            self._refuse_long_steps(self.world.ground)
         pair = self.world.pair(self.state, self.following if self.action is None else self.action)
         if pair.min() >= 0:
             return pair
         bad = int(pair.argmin())
         here = self.name(self.state[bad])
         if self.log.action is None:
-            raise self.error(
-                bad, f"the move from {here} to {self.name(self.following[bad])} was never seen in fitting."
-            )
+            why = "was never seen in fitting" if self.world.estimated == "moves" else "is not available"
+            raise self.error(bad, f"the move from {here} to {self.name(self.following[bad])} {why}.")
         why = ", which is terminal. Leave a final state's action empty" if self.world.terminal[self.state[bad]] else ""
         raise self.error(bad, f"action {self.log.action(self.row(bad))} is not available in state {here}{why}.")
+
+    def _refuse_long_steps(self, ground: Ground) -> None:
+        places = ground.embedded(self.world.points)
+        rows = np.arange(len(self.state)) if self.decides is None else np.flatnonzero(self.decides)
+        refuse_long_steps(self.log, rows, ground.lengths(places[self.following] - places[self.state]), ground)
 
     def check_outcomes(self, pair: Array | None, unsettled: Array) -> None:
         """Give each ending a terminal outcome, and refuse a step that the transitions rule out."""

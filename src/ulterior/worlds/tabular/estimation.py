@@ -1,172 +1,295 @@
-"""A world estimated from the demonstrations themselves."""
+"""A world made from the demonstrations themselves, and from whatever laws of motion are given."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
+import scipy.sparse as sp
 
-from ...data.labels import Ids, union
-from ...data.tables import Table
-from ...errors import InputError, listing
+from ...data.expressions import mentioned
+from ...data.labels import find, union
+from ...data.tables import Table, key
+from ...errors import InputError
+from ...kernels.dynamics import Dynamics
+from ...kernels.interning import Interner
 from ...kernels.jit import Array
-from ...machine import require_memory
-from . import pooling
-from .coding import Coding, all_labels, parts_for
-from .log import CONTINUOUS, NOT_THERE, Log
-from .process import END, Process
+from .coding import Coding, States, all_labels, parts_for
+from .growth import Blueprint, Seeds, Transitions, grow
+from .laws import Called, Held, Law, LawFunction, Written, lawful
+from .log import Log, Walked, walked
+from .motion.account import account
+from .motion.axes import Axis
+from .motion.learning import Learning, Logged
+from .motion.space import Space
+from .process import Motion, Process, Seen
+from .rules import AVAILABLE, COLUMN, TERMINAL
+from .sources import coordinates_in
+from .vetting import check_labels, refuse_measured_actions, refuse_measured_states
 
 P = TypeVar("P", bound=Process)
-_FRACTION = r"^-?\d*\.\d+(e-?\d+)?$"
 
 
-def _refuse_measured_states(log: Log) -> None:
-    """Fractional labels that seldom repeat are measurements, not states."""
-    if 2 * len(log.state.labels) <= min(len(log.state.codes), 2000):
-        return
-    for part in log.states.parts:
-        fractional = part.str.contains(_FRACTION) if part.dtype == pl.String else pl.Series([False])
-        if fractional.any():
-            row = (log.state.codes == fractional.arg_max()).argmax()
-            raise log.episodes.error(row, f"state {log.state(row)} looks like a measurement, not a label. {CONTINUOUS}")
+class Given(NamedTuple):
+    """What the user says of the world, apart from the demonstrations."""
+
+    features: Sequence[Table]
+    laws: Mapping[str, str | LawFunction | None]  # None for one that the transitions hold
+    rules: Mapping[str, str]
+    horizon: int | None = None
+
+    def listing(self, coding: Coding) -> Table | None:
+        """The table that says most of which states and actions there are."""
+        return max(self.features, key=lambda table: 2 * coding.has_states(table) + ("action" in table), default=None)
+
+    def blueprint(self, space: Space, coding: Coding, actions: pl.Series, holder: Process | None = None) -> Blueprint:
+        laws: dict[int, Law] = {}
+        for name, law in self.laws.items():
+            place = space.names.index(name)
+            if law is None:
+                assert holder is not None
+                laws[place] = Held(holder, space.rows(_real_parts(holder)), place)
+            elif callable(law):
+                laws[place] = Called(space.columns[place], law, space)
+            else:
+                laws[place] = Written(space.columns[place], law)
+        has_column = any("action" in table and table.plays(AVAILABLE) for table in self.features)
+        rules = {**self.rules, COLUMN: AVAILABLE} if has_column else self.rules
+        return Blueprint(space, coding, actions, laws, rules, self.features)
 
 
-def _refuse_measured_actions(log: Log, action: Ids) -> None:
-    count = len(action.labels)
-    if action.labels.dtype != pl.String or count <= 10 or count <= min(len(action.codes) / 10, 50):
-        return
-    fractional = action.labels.str.contains(_FRACTION)
-    if fractional.sum() > count / 2:
-        row = (action.codes == fractional.arg_max()).argmax()
-        problem = f"action {action(row)} is one of {count:,} values, and looks like a measurement, not a label."
-        raise log.episodes.error(row, f"{problem} Cut the actions into bins with `bins={{'action': WIDTH}}`.")
+def _real_parts(world: Process) -> pl.DataFrame:
+    """Of all states but `(end)`, which is the last."""
+    parts = world.state_columns.head(len(world.states) - (world.end >= 0))
+    return pl.DataFrame([union(parts["state"]).alias("state")]) if world.coding.is_plain else parts
 
 
-def _written_as_missing(ids: Ids) -> pl.Series:
-    return ids.labels.cast(pl.String).str.to_lowercase().is_in(NOT_THERE)
+def estimate(cls: type[P], log: Log, coding: Coding, given: Given, must_end: bool, myopic: bool) -> P:
+    """Episodes `must_end` with neither a discount nor a horizon. A `myopic` agent's outcomes need not be seen."""
+    assert log.action is not None
+    listing, known = given.listing(coding), [log.states]
+    if listing is not None and coding.has_states(listing):
+        known.append(coding.states(listing))
+    elif not coding.widths and not given.laws:
+        refuse_measured_states(log)
+    notes, actions = check_labels(log), log.action.labels
+    if listing is not None and "action" in listing:
+        actions = union(actions, coding.actions(listing).labels)
+    elif coding.action_width is None:
+        refuse_measured_actions(log, log.action)
 
-
-def _check_labels(log: Log) -> tuple[str, ...]:
-    """With no transitions to check against, a slip of the pen would pass for another action or state."""
-    episodes = log.episodes
-    finals = np.full(len(log.state.codes), -1)
-    finals[episodes.last] = log.final
-    episodes.table.one_spelling("state", log.state, Ids(log.state.labels, finals), error=episodes.error)
-    if log.action is not None:
-        episodes.table.one_spelling("action", log.action, error=episodes.error)
-        missing = _written_as_missing(log.action)
-        if missing.any():
-            row = (log.action.codes == missing.arg_max()).argmax()
-            raise episodes.error(
-                row, f"action {log.action(row)} is missing, which only an episode's last row's may be."
-            )
-    odd = log.state.labels.filter(_written_as_missing(log.state))
-    return (f"Check state {listing(odd)}: is it missing? It counts as a state of its own.",) if len(odd) else ()
-
-
-class _Steps(NamedTuple):
-    """The logged decisions, as codes."""
-
-    states: pl.Series
-    terminal: Array  # by state
-    rows: Array  # whether each of the log's rows is a decision
-    state: Array
-    following: Array
-
-
-def _steps(log: Log, states: pl.Series, must_end: bool) -> _Steps:
-    state, following = log.coded(states)
-    last, endings, end = log.episodes.last, log.endings, len(states)
-    decides = np.ones(len(state), bool)
-    decides[last[log.closing]] = False
-    if not decides.any():
-        raise InputError(f"{log.episodes.table.name} holds no decision: every episode is a single state.")
-    # A state where episodes end, and in which nothing is ever decided, is terminal.
-    acted = np.bincount(state[decides], minlength=end + 1) > 0
-    following[endings[(following[endings] < 0) | acted[following[endings]]]] = end
-    terminal = np.zeros(end + 1, bool)
-    terminal[following[endings]] = True
-    if must_end and not len(endings):
-        finals = following[last]
-        terminal[state[~decides]] = terminal[finals[finals >= 0]] = True
-        terminal &= ~acted
-    if terminal[end]:
-        states = union(states, pl.Series([END]))
-    return _Steps(states, terminal[: len(states)], decides, state[decides], following[decides])
-
-
-def estimate(cls: type[P], log: Log, coding: Coding, features: Table | None, must_end: bool, myopic: bool) -> P:
-    """Count the logged transitions. With no actions logged, an action is the move made.
-
-    Episodes `must_end` where there is neither a discount nor a horizon. If the agent is `myopic`, outcomes do not
-    matter, and need not be seen.
-    """
-    known = [log.states]
-    if features is not None and coding.has_states(features):
-        known += [coding.states(features)] if log.action is not None else []
-    elif not coding.widths:
-        _refuse_measured_states(log)
-    notes = _check_labels(log)
-    steps = _steps(log, all_labels(*known), must_end)
-    if log.action is None:
-        world = _from_moves(cls, steps, must_end)
-    else:
-        actions, offered = log.action.labels, None
-        if features is not None and "action" in features:
-            listed = coding.actions(features)
-            actions = union(actions, listed.labels)
-            if len(known) > 1:
-                offered = known[1].ids.among(steps.states).astype(np.int64) * len(actions) + listed.among(actions)
-        elif coding.action_width is None:
-            _refuse_measured_actions(log, log.action)
-        weights = np.repeat(log.episodes.weights, np.diff(log.episodes.starts))[steps.rows]
-        taken = Ids(actions, log.action.among(actions)[steps.rows])
-        world = _from_actions(cls, steps, taken, offered, weights, myopic)
-    parts = None if coding.is_plain else parts_for(world.states, *known)
-    return replace(world, coding=coding, parts=parts, notes=notes + world.notes)
-
-
-def _from_moves(cls: type[P], steps: _Steps, must_end: bool) -> P:
-    size = len(steps.states)
-    seen = np.unique(steps.state.astype(np.int64) * size + steps.following)
-    note = f"No actions were logged, so a state's actions are the moves seen from it ({len(seen):,} in all)."
-    # Where an episode was merely cut off, taking the state for terminal would give the cut a meaning.
-    stuck = np.flatnonzero(~steps.terminal & (np.bincount(steps.state, minlength=size) == 0))
-    if len(stuck) and not must_end:
-        seen = np.append(seen, stuck * (size + 1))
-        note += f" The {len(stuck):,} states that were never left stay in place."
-    here, there = np.divmod(seen, size)
-    world = cls.assemble("The moves", steps.states, steps.states, here, there, there, np.ones(len(here)))
-    return replace(world, estimated="moves", notes=(note,))
-
-
-def _from_actions(cls: type[P], steps: _Steps, action: Ids, offered: Array | None, weights: Array, myopic: bool) -> P:
-    size, count = len(steps.states), len(action.labels)
-    taken = steps.state.astype(np.int64) * count + action.codes
-    if offered is None:
-        job = f"A world of {size:,} states with {count:,} actions each"
-        require_memory(200 * size * count, job, "List the available pairs in the features table.")
-    keys = np.arange(size * count) if offered is None else np.union1d(offered, taken)
-    keys = keys[~steps.terminal[keys // count]]
-    known = steps.following >= 0
-    if not known.any() and myopic:
-        here, chosen = np.divmod(keys, count)
-        world = cls.assemble("The choices", steps.states, action.labels, here, chosen, here, np.ones(len(keys)))
-        return replace(world, estimated="nothing")
-    if not known.any():
+    labels = all_labels(*known)
+    parts = parts_for(labels, *known)
+    blueprint = given.blueprint(Space(parts, coding.widths), coding, actions)
+    rows = blueprint.space.rows(parts)
+    steps = walked(log, labels, must_end and TERMINAL not in given.rules)
+    action = log.action.among(actions)[steps.rows]
+    refuse_broken_laws(blueprint, rows, log, steps, action)
+    if (steps.following < 0).all() and len(given.laws) < len(coding.columns) and not myopic:
         raise InputError(
-            "The demonstrations show no step's outcome, so the dynamics cannot be estimated. Give `transitions`."
+            "The demonstrations show no step's outcome, so the dynamics cannot be estimated. "
+            "Give `transitions`, or laws with `next`."
         )
-    seen = pooling.count_transitions(np.searchsorted(keys, taken[known]), steps.following[known], weights[known], size)
-    state_of, action_of = np.divmod(keys, count)
-    dynamics, pooled_by = pooling.from_counts(
-        pooling.as_matrix(seen, seen.weight, (len(keys), size)), state_of, action_of
+
+    coordinates = coordinates_in(given.features, coding, labels)
+    seeds = Seeds(rows, steps.terminal[: len(rows)], coordinates, depth=_depths(log, labels, given.horizon))
+    weights = np.repeat(log.episodes.weights, np.diff(log.episodes.starts))[steps.rows]
+    endings = steps.following == len(rows)
+    world = None
+    if TERMINAL in given.rules and endings.any():  # The rule may explain some of them.
+        unknown = steps._replace(following=np.where(endings, -1, steps.following))
+        world, states = _grown(
+            cls, blueprint, given, seeds, _logged(rows, unknown, action, weights), steps.state, action
+        )
+        pairs = world.pair(states[steps.state], action)
+        can_end = world.dynamics.matrix @ world.dynamics.terminal > 0
+        steps = steps._replace(following=np.where(endings & can_end[pairs], -1, steps.following))
+    if world is None or (steps.following == len(rows)).any():
+        world, _ = _grown(cls, blueprint, given, seeds, _logged(rows, steps, action, weights), steps.state, action)
+    return replace(world, notes=notes + world.notes)
+
+
+def _depths(log: Log, labels: pl.Series, horizon: int | None) -> Array | None:
+    if horizon is None:
+        return None
+    episodes = log.episodes
+    step = np.arange(episodes.starts[-1]) - np.repeat(episodes.first, np.diff(episodes.starts))
+    depths = np.full(len(labels), horizon)
+    state, following = log.coded(labels)
+    np.minimum.at(depths, state, step)
+    np.minimum.at(depths, following[following >= 0], step[following >= 0] + 1)
+    return depths
+
+
+def _logged(rows: Array, steps: Walked, action: Array, weights: Array) -> Logged:
+    known, end, actions = steps.following >= 0, len(rows), action.max() + 1
+    keys = (steps.state[known].astype(np.int64) * actions + action[known]) * (end + 1) + steps.following[known]
+    keys, key_of = np.unique(keys, return_inverse=True)
+    totals = np.bincount(key_of, weights[known])
+    # With whole weights, weight 2 is two episodes.
+    times = totals if (weights == weights.round()).all() else np.bincount(key_of)
+    pair, following = np.divmod(keys, end + 1)
+    ended = following == end
+    return Logged(
+        rows[pair // actions], pair % actions, rows[following * ~ended], ended, totals, times.astype(np.int64)
     )
-    untried = len(keys) - len(np.unique(seen.pair))
-    note = (
-        "The dynamics were estimated from the demonstrations. "
-        f"Of {len(keys):,} state-action pairs, {untried:,} were never tried"
+
+
+def refuse_broken_laws(blueprint: Blueprint, rows: Array, log: Log, steps: Walked, action: Array) -> None:
+    checked = np.flatnonzero((steps.following >= 0) & (steps.following < len(rows)) & (action >= 0))
+    if not blueprint.laws or not len(checked):
+        return
+    count = len(blueprint.actions)
+    keys, pair = np.unique(steps.state[checked].astype(np.int64) * count + action[checked], return_inverse=True)
+    world = blueprint.frontier(rows, keys // count, (keys % count).astype(np.int32))
+    for place, law in blueprint.laws.items():
+        values, pairs, _ = law(world, rows)
+        pairs = np.arange(len(keys)) if pairs is None else pairs
+        possible, reached = Interner(np.arange(2)), rows[steps.following[checked], place]
+        possible.add(np.column_stack([pairs, values]))
+        broken = np.flatnonzero(possible.find(np.column_stack([pair, reached])) < 0)
+        if len(broken):
+            first, column = broken[0], blueprint.space.columns[place]
+            before = rows[steps.state[checked[first]], place]
+            start, end, *allowed = column.spelled(np.array([before, reached[first], *values[pairs == pair[first]][:6]]))
+            text = f" {law.text!r}" if isinstance(law, Written) else ""
+            taken = str(blueprint.actions[int(action[checked[first]])])
+            raise log.episodes.error(
+                np.flatnonzero(steps.rows)[checked[first]],
+                f"{column.name!r} goes from {start} to {end} under action {taken!r}, "
+                f"and its law{text} gives {' or '.join(map(str, allowed))}. {len(broken):,} of {len(checked):,} steps "
+                "break it. Mend the law, leave it out to have it estimated, or split episodes where rows are missing.",
+            )
+
+
+def _learning(blueprint: Blueprint, given: Given, seeds: Seeds, logged: Logged) -> Learning:
+    space, coordinates = blueprint.space, seeds.coordinates
+    coordinates = coordinates[: len(seeds.rows)] if coordinates is not None and len(space.columns) == 1 else None
+    axes = {
+        place: Axis.of(seeds.rows[:, place], column.is_number, coordinates)
+        for place, column in enumerate(space.columns)
+        if place not in blueprint.laws
+    }
+    learning = Learning.of(space, axes, logged, blueprint.actions.cast(pl.String).rank("ordinal").to_numpy() - 1)
+    named = set(map(key, mentioned([given.rules.get(TERMINAL, "")])))
+    ending = {place for place, name in enumerate(space.names) if key(name) in named or place == seeds.ending_column}
+    return learning.opened_by(ending, not ending.isdisjoint(blueprint.laws))
+
+
+def _limited(seeds: Seeds, blueprint: Blueprint, given: Given, taken: Array) -> Seeds:
+    """By a table of features that lists the states, or the pairs. `taken` has rows of a state and an action."""
+    coding, listing = blueprint.coding, given.listing(blueprint.coding)
+    if listing is None or not coding.has_states(listing):
+        return seeds
+    seeds = replace(seeds, is_closed=len(given.laws) < len(coding.columns))
+    if "action" not in listing:
+        return seeds
+    ids, parts = coding.states(listing)
+    offered = Interner(np.arange(taken.shape[1]))
+    offered.add(taken)
+    offered.add(
+        np.column_stack([blueprint.space.rows(parts)[ids.codes], coding.actions(listing).among(blueprint.actions)])
     )
-    note += f"; they take the pooled outcomes of their {pooled_by}." if untried else "."
-    labels = steps.states.alias("state"), action.labels.alias("action")
-    return cls(dynamics, *labels, action_of.astype(np.int32), estimated=pooled_by, seen=seen, notes=(note,))
+    return replace(seeds, offered=offered)
+
+
+def _grown(
+    cls: type[P], blueprint: Blueprint, given: Given, seeds: Seeds, logged: Logged, state: Array, action: Array
+) -> tuple[P, Array]:
+    """The world, and each seed's state in it. The seeds `state` were seen to take `action`."""
+    count = len(blueprint.actions)
+    taken = np.flatnonzero(np.bincount(state.astype(np.int64) * count + action))
+    seeds = _limited(seeds, blueprint, given, np.column_stack([seeds.rows[taken // count], taken % count]))
+    learning = _learning(blueprint, given, seeds, logged)
+    world, states, depths = grow(cls, blueprint, learning, seeds, given.horizon)
+
+    laws = {name: law if isinstance(law, str) else None for name, law in given.laws.items()}
+    texts = account(learning, blueprint.actions)
+    codes = states.find(seeds.rows)
+    motion = Motion(laws, texts, codes[seeds.ends], depths, learning)
+    world = replace(world, motion=motion)
+    if len(laws) == len(blueprint.space.columns) and not learning.is_noisy:
+        return world, codes
+    if not len(logged.weight):
+        return replace(world, estimated="nothing"), codes
+
+    pair = world.pair(states.find(logged.state), logged.action)
+    seen = Seen(pair, np.where(logged.ended, world.end, states.find(logged.following)), logged.weight, logged.times)
+    if pair.min() < 0:  # The rules forbid a logged step. Reading the episodes will name it.
+        seen, motion = Seen(*(part[pair >= 0] for part in seen)), motion._replace(learning=None)
+    untried = world.moves - len(np.unique(pair))
+    note = "The dynamics were estimated from the demonstrations."
+    note += f" Of {world.moves:,} state-action pairs, {untried:,} were never tried."
+    notes = (*world.notes, note) if learning.is_noisy else world.notes
+    estimated = "outcomes" if learning.is_noisy else "rules"
+    return replace(world, motion=motion, estimated=estimated, seen=seen, notes=notes), codes
+
+
+def _remembered(world: Process, rows: Array) -> Logged:
+    """The steps that a world was estimated from."""
+    pair, following, weight, times = world.seen or Seen(*np.empty((4, 0), int))
+    ended = following == world.end
+    return Logged(rows[world.state_of[pair]], world.action_of[pair], rows[following * ~ended], ended, weight, times)
+
+
+def _own_seeds(world: Process, rows: Array) -> Seeds:
+    assert world.motion is not None
+    coordinates = world.coordinates if len(rows) <= len(world.states) - (world.end >= 0) else None
+    return Seeds(rows, np.isin(np.arange(len(rows)), world.motion.ends), coordinates)
+
+
+def regrown(world: P, given: Given, more: States | None = None) -> P:
+    """Under other laws or features, or from `more` first states. It has no features, rules or timing yet."""
+    assert world.motion is not None
+    parts = _real_parts(world)
+    if more is not None:
+        is_new = find(more.ids.labels, world.states) < 0
+        parts = pl.concat([parts, more.parts.filter(is_new)], how="vertical_relaxed")
+    blueprint = given.blueprint(Space(parts, world.coding.widths), world.coding, world.actions, world)
+    rows = blueprint.space.rows(parts)
+    seeds, logged = _own_seeds(world, rows), _remembered(world, rows)
+    if given.horizon is not None:
+        depths = world.motion.depths if world.motion.depths is not None else np.zeros(0, int)
+        seeds = replace(seeds, depth=np.pad(depths, (0, len(rows) - len(depths))))
+    taken = np.empty(0, int) if world.seen is None else world.seen.pair
+    return _grown(type(world), blueprint, given, seeds, logged, world.state_of[taken], world.action_of[taken])[0]
+
+
+def check_laws(world: Process, given: Given, log: Log) -> None:
+    """Refuse a step of some other episodes that breaks a law."""
+    if log.action is None or not given.laws:
+        return
+    parts = pl.concat([log.states.parts, _real_parts(world)], how="vertical_relaxed")
+    blueprint = given.blueprint(Space(parts, world.coding.widths), world.coding, world.actions, world)
+    steps = walked(log, log.state.labels, must_end=False)
+    rows = blueprint.space.rows(log.states.parts)
+    refuse_broken_laws(blueprint, rows, log, steps, log.action.among(world.actions)[steps.rows])
+
+
+class Recounter:
+    """Estimates a world's dynamics again, for the same pairs, with other weights on the steps that it has seen."""
+
+    def __init__(self, world: Process) -> None:
+        assert world.motion is not None and world.seen is not None
+        self.world, self.seen, parts = world, world.seen, _real_parts(world)
+        learning = world.motion.learning
+        space = Space(parts, world.coding.widths) if learning is None else learning.space
+        given = Given([], dict.fromkeys(world.motion.laws), {})
+        blueprint, self.rows = given.blueprint(space, world.coding, world.actions, world), space.rows(parts)
+        if learning is None:
+            seeds = _own_seeds(world, self.rows)
+            learning = _learning(blueprint, given, seeds, _remembered(world, self.rows)).opened_by((), True)
+        self.learning = learning
+        self.lawful = lawful(blueprint.laws, world, self.rows)
+
+    def __call__(self, weight: Array) -> Dynamics:
+        world, seen, learning = self.world, self.seen, self.learning.reweighted(weight)
+        found = Transitions(self.rows.shape[1], learning, is_closed=True)
+        found.states.add(self.rows)
+        arrivals = self.lawful._replace(rows=self.lawful.rows.copy())
+        found.add(world.state_of, world.action_of, learning.moved(self.rows[world.state_of], world.action_of, arrivals))
+        dynamics, _ = found.dynamics(world.end >= 0)
+        # A step that is left out stays possible, so that its episode can still be followed and ends as it did.
+        traces = sp.csr_array((np.full(len(seen.pair), 1e-14), (seen.pair, seen.following)), dynamics.matrix.shape)
+        return Dynamics.of(dynamics.first, dynamics.matrix + traces, dynamics.pools)

@@ -15,7 +15,7 @@ def within(log: Log, world: Process) -> Log:
     """The log, brought inside the world as far as that can be done fairly."""
     if world.estimated == "moves" and world.horizon is None and log.action is None:
         return _seen_stretches(log, world)
-    if world.has_estimated_dynamics and world.coding.widths:
+    if world.estimated in ("outcomes", "rules") and world.coding.widths:
         return _in_nearest_bins(log, world)
     return log
 

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 
 from ...choice.tabular import Decisions
 from ...data.labels import labels_at
-from ...errors import InputError
 from ...kernels.bellman import Rows
 from ...kernels.dynamics import Dynamics
 from ...kernels.histories import histories
@@ -77,7 +76,7 @@ def _follow(rows: Rows, current: Array, bounds: Array, state: Array, following: 
     return -1
 
 
-def lift(decisions: Decisions, world: Process, error: Callable[[int, str], InputError]) -> Decisions:
+def lift(decisions: Decisions, world: Process, error: Callable[[int, str], Exception]) -> Decisions:
     """Decisions in the base world, as seen in the one that remembers."""
     if world.past is None:
         return decisions

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -81,7 +82,10 @@ def read_log(table: Table, coding: Coding) -> Log:
         raise InputError(f"{table.name} has observations (obs_0, …) and no states. {CONTINUOUS}")
     if table.frame.width == 1 and "state" in table:
         table = table.with_columns(episode=0)
-    episodes = group(table, "episode")
+    return log_of(group(table, "episode"), coding)
+
+
+def log_of(episodes: Episodes, coding: Coding) -> Log:
     table, last = episodes.table, episodes.last
     has_actions = "action" in table or coding.action_width is not None
 
@@ -107,3 +111,33 @@ def read_log(table: Table, coding: Coding) -> Log:
     if action is None:
         closing = closing & (~flags[last] | (flags[decisive] & (decisive < last)))
     return Log(episodes, states, action, final, closing, flags[last] | flags[decisive])
+
+
+class Walked(NamedTuple):
+    """A log's decisions, as codes of some labels. The code after the last is `(end)`."""
+
+    terminal: Array  # by code
+    rows: Array  # whether each of the log's rows is a decision
+    state: Array
+    following: Array
+
+
+def walked(log: Log, labels: pl.Series, must_end: bool) -> Walked:
+    """If episodes `must_end` and none is marked so, they do where they stop."""
+    state, following = log.coded(labels)
+    last, endings, end = log.episodes.last, log.endings, len(labels)
+    decides = np.ones(len(state), bool)
+    decides[last[log.closing]] = False
+    if not decides.any():
+        raise InputError(f"{log.episodes.table.name} holds no decision: every episode is a single state.")
+
+    # A state where episodes end, and in which nothing is ever decided, is terminal.
+    acted = np.bincount(state[decides], minlength=end + 1) > 0
+    following[endings[(following[endings] < 0) | acted[following[endings]]]] = end
+    terminal = np.zeros(end + 1, bool)
+    terminal[following[endings]] = True
+    if must_end and not len(endings):
+        finals = following[last]
+        terminal[state[~decides]] = terminal[finals[finals >= 0]] = True
+        terminal &= ~acted
+    return Walked(terminal, decides, state[decides], following[decides])

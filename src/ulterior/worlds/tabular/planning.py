@@ -18,6 +18,7 @@ from ..base import RewardLike, Starts
 from .process import Process
 
 MOST_STEPS = 10**6  # of a simulated episode that has no other limit
+LONG_RUN = 1 - 1e-4  # the discount under which visits stand for shares of the time
 StartLike: TypeAlias = Label | Mapping[Label, float] | None
 
 
@@ -80,7 +81,7 @@ def simulate(world: Process, planner: Planner, starts: Starts, episodes: int, se
             pl.Series("episode", episode),
             pl.Series("step", step),
             *columns[world.state_of[pair]],
-            world.actions.gather(world.action_of[pair]),
+            *([] if world.ground else [world.actions.gather(world.action_of[pair])]),
             *(column.gather(arrivals).alias(f"next_{column.name}") for column in columns),
             pl.Series("terminated", world.terminal[after]),
         ]

@@ -11,15 +11,17 @@ import polars as pl
 import scipy.sparse as sp
 
 from ...choice.base import BEST
-from ...data.labels import as_category
+from ...data.labels import as_category, encode
 from ...data.sources import ZERO, BuiltIn, Outcomes, Source, is_category
 from ...data.tables import key
 from ...errors import InputError, listing
 from ...kernels.dynamics import Dynamics
-from ...kernels.jit import Array, Span, in_parallel, kernel, pointers, spans
+from ...kernels.jit import Array, Span, gather, in_parallel, kernel, pointers, spans
 from ...kernels.planners import Setup
 from ..base import BaseWorld, Parameters
 from .coding import Coding
+from .ground import STEP_FEATURES, TURN_FEATURES, Ground, refuse_idle_habitat, step_feature, turn_feature
+from .motion.learning import Learning
 
 END = "(end)"  # where an ending step leads when it has no terminal state of its own
 
@@ -56,6 +58,16 @@ class Seen(NamedTuple):
     times: Array  # the independent observations behind that weight
 
 
+class Motion(NamedTuple):
+    """How a world was grown from its data, so that it can be grown again."""
+
+    laws: Mapping[str, str | None]  # by column; None for a function, whose outcomes only the transitions hold
+    account: Mapping[str, str]  # what was learned of the other columns
+    ends: Array  # the states in which episodes were seen to end
+    depths: Array | None = None  # if a horizon cut it short: the earliest decision at each state
+    learning: Learning | None = None  # which no file holds, since it follows from the steps seen
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Process(BaseWorld):
     dynamics: Dynamics
@@ -70,8 +82,10 @@ class Process(BaseWorld):
     coding: Coding = field(default_factory=Coding)
     parts: pl.DataFrame | None = None  # by state: the columns that make it, unless that is its label alone
     coordinates: Array | None = None  # states × 2, for maps
-    estimated: str | None = None  # from the demonstrations: by "moves", pooled by "action" or "state", or "nothing"
+    estimated: str | None = None  # "moves" seen or within "reach"; sure "rules"; random "outcomes"; "nothing"
     seen: Seen | None = None
+    motion: Motion | None = None
+    ground: Ground | None = None  # if its moves are all those within reach
     past: Past | None = None
     rules: Mapping[str, str] = field(default_factory=dict)  # conditions that took pairs away
     whole: "Process | None" = None  # the world before they did
@@ -196,7 +210,15 @@ class Process(BaseWorld):
 
     @property
     def has_estimated_dynamics(self) -> bool:
-        return self.estimated in ("state", "action")
+        return self.estimated == "outcomes"
+
+    @property
+    def has_history(self) -> bool:
+        return self.past is not None
+
+    @property
+    def has_moves_for_actions(self) -> bool:
+        return self.estimated in ("moves", "reach")
 
     @cached_property
     def end(self) -> int:
@@ -229,6 +251,11 @@ class Process(BaseWorld):
             return self.state_columns[list(self.coding.widths)[:2]].to_numpy()
         return self.coordinates
 
+    @property
+    def points(self) -> Array:
+        """Of the places that a track moves between."""
+        return self.state_columns.to_numpy() if self.coding.widths or self.coordinates is None else self.coordinates
+
     def pair(self, states: Array, actions: Array) -> Array:
         """The pair for each state and action code, or −1."""
         codes = np.asarray(states, np.int32), np.asarray(actions, np.int32)
@@ -247,17 +274,46 @@ class Process(BaseWorld):
         past = self.past
         if past is not None:
             lifted = {name: partial(_through, past, name) for name in past.base.built_in()}
-            return {**lifted, "revisit": partial(Source.built_in, "revisit", past.revisit, np.arange(self.moves))}
-
-        def part(name: str) -> Source:
-            values = self.state_columns[name]
-            return Source.built_in(name, values if name in self.coding.widths else as_category(values), self.state_of)
+            turns = {name: partial(self._turn, name) for name in TURN_FEATURES if self.ground}
+            return {**lifted, **turns, "revisit": partial(Source.built_in, "revisit", past.revisit, None)}
 
         return {
             "step_constant": lambda: Source.built_in("step_constant", np.ones(1), np.zeros(self.moves, np.int32)),
             "action": lambda: Source.built_in("action", as_category(self.actions), self.action_of),
-            **{name: partial(part, name) for name in self.coding.columns},
+            **{name: partial(self._part, name) for name in self.coding.columns},
+            **{name: partial(self._step, name) for name in STEP_FEATURES if self.ground},
         }
+
+    @cached_property
+    def _steps(self) -> Array:
+        """By pair of a track's world: the vector of its move."""
+        assert self.ground is not None
+        places = self.ground.embedded(self.points)
+        return places[self.action_of] - places[self.state_of]
+
+    def _step(self, name: str) -> Source:
+        assert self.ground is not None
+        return Source.built_in(name, step_feature(name, self.ground.lengths(self._steps)), None)
+
+    def _turn(self, name: str) -> Source:
+        assert self.past is not None
+        steps = self.base._steps[self.past.pair]
+        headings = np.zeros((len(self.states), steps.shape[1]))
+        headings[self.dynamics.indices] = steps
+        return Source.built_in(name, turn_feature(name, headings[self.state_of], steps), None)
+
+    @cached_property
+    def _parts(self) -> dict[str, Source]:
+        return {}
+
+    def _part(self, name: str) -> Source:
+        """A state's column, as a table of its distinct values."""
+        if name not in self._parts:
+            values = self.state_columns[name]
+            labels, codes = encode(values)
+            labels = labels.cast(pl.Float64) if name in self.coding.widths else as_category(labels)
+            self._parts[name] = Source.built_in(name, labels, gather(codes, self.state_of))._replace(by_state=codes)
+        return self._parts[name]
 
     def outcomes(self) -> Outcomes:
         entries = self.dynamics.unpooled().tocoo()
@@ -269,16 +325,16 @@ class Process(BaseWorld):
         source = self.find(column)
         if source is None:
             return None
-        if key(column) in map(key, self.coding.columns):
-            by_state = np.arange(len(self.states))
-        elif source.by_state is None or _differs_by_action(source, column, self.state_of):
+        if source.by_state is None or _differs_by_action(source, column, self.state_of):
             raise InputError(f"next_{column} needs {column!r} to belong to the state, whatever the action.")
-        else:
-            by_state = source.by_state
-        return Source(source.table, np.where(states == self.end, ZERO, by_state[states]))
+        return Source(source.table, np.where(states == self.end, ZERO, source.by_state[states]))
 
     def vet(self, column: str) -> None:
         source = self.base.find(column)
+        if self.ground and self.gamma == 0 and source is not None and source.by_state is not None:
+            refuse_idle_habitat(column)
+        if key(column) in map(key, self.coding.columns):
+            return
         if self.endless or source is None or source.by_state is None or is_category(source.table, column):
             return
         values = np.append(source.table.numbers(column, optional=True), np.nan)

@@ -20,16 +20,17 @@ def ruled(world: P, rules: Mapping[str, str], strict: bool = False) -> P:
     """A world that has no rules yet, without the pairs that these take away."""
     if not rules:
         return world
-    kept = np.ones(world.moves, bool)
-    if COLUMN in rules:
-        kept &= np.asarray(Scope(world, []).column(rules[COLUMN], as_category=False)) != 0
-    if AVAILABLE in rules:
-        kept &= condition(world, rules[AVAILABLE], strict)
-    if TERMINAL in rules:
-        kept &= ~_ending(world, rules[TERMINAL], strict)
+    kept = np.logical_and.reduce([allowed(world, name, text, strict) for name, text in rules.items()])
     if not kept.any():
         raise InputError("`available` and `terminal` leave no state with an action.")
-    return replace(_keeping(world, kept), rules=dict(rules), whole=world)
+    return replace(world if kept.all() else keeping(world, kept), rules=dict(rules), whole=world)
+
+
+def allowed(world: Process, name: str, text: str, strict: bool = False) -> Array:
+    """By pair: whether one rule lets it stand."""
+    if name == COLUMN:
+        return np.asarray(Scope(world, []).column(text, as_category=False)) != 0
+    return condition(world, text, strict) if name == AVAILABLE else ~_ending(world, text, strict)
 
 
 def _ending(world: Process, text: str, strict: bool) -> Array:
@@ -43,14 +44,18 @@ def _ending(world: Process, text: str, strict: bool) -> Array:
     return ends
 
 
-def _keeping(world: P, kept: Array) -> P:
+def keeping(world: P, kept: Array) -> P:
     old, pairs = world.dynamics, np.flatnonzero(kept)
     pools = np.arange(old.pools)
     first = np.concatenate([pointers(world.state_of[pairs], old.states), len(pairs) + 1 + pools])
     dynamics = Dynamics.of(first, old.matrix[np.append(pairs, old.pairs + pools)], old.pools)
-    seen = world.seen
+    seen, motion = world.seen, world.motion
+    if seen is not None and motion is not None and not kept[seen.pair].all():
+        motion = motion._replace(learning=None)  # It has steps that are gone.
     if seen is not None:
         pair, *rest = (column[kept[seen.pair]] for column in seen)
         seen = Seen(np.searchsorted(pairs, pair), *rest)
     sources = tuple(source.through(pairs) for source in world.feature_sources)
-    return replace(world, dynamics=dynamics, action_of=world.action_of[pairs], feature_sources=sources, seen=seen)
+    return replace(
+        world, dynamics=dynamics, action_of=world.action_of[pairs], feature_sources=sources, seen=seen, motion=motion
+    )

@@ -1,7 +1,7 @@
 """A tabular world's transitions and features, from tables, arrays and Gymnasium's toy-text environments."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from ...data.labels import union
-from ...data.sources import ABSENT, Source
+from ...data.sources import ABSENT, Source, with_changes
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array
@@ -170,13 +170,35 @@ def with_feature_table(world: P, table: Table) -> P:
         label = world.coding.actions(table)(action.argmin())
         raise table.error(action.argmin(), f"there is no action {label}. The actions are {listing(world.actions)}.")
     by_state = _row_of(state, key_of_state) if state_keys else None
-    source = Source(table.without("state", "action", *world.coding.columns), rows, by_state)
+    values = table.without("state", "action", *world.coding.columns)
+    keyed_by = None if world.motion is None else table.without(*values.frame.columns).frame
+    source = Source(values, rows, by_state, keyed_by)
     world = replace(world, feature_sources=(*world.feature_sources, source))
-    if state.min() < 0 and not world.estimated:
+    if state.min() < 0 and not world.estimated and world.motion is None:
         where = table.error(state.argmin(), "this state is not in the transitions")
         world = replace(world, notes=(*world.notes, f"{where}; {np.count_nonzero(state < 0):,} such rows are unused."))
-    if by_state is not None and "x" in table and "y" in table:
+    points = None if by_state is None else _points(table)
+    return world if points is None else replace(world, coordinates=points[by_state])
+
+
+def _points(table: Table) -> Array | None:
+    """Each row's x and y, and then a row of NaN."""
+    if "x" in table and "y" in table:
         with suppress(InputError):  # They may be features of another sort.
-            points = np.column_stack([np.append(table.numbers(axis), np.nan) for axis in "xy"])
-            world = replace(world, coordinates=points[by_state])
-    return world
+            return np.column_stack([np.append(table.numbers(axis), np.nan) for axis in "xy"])
+    return None
+
+
+def coordinates_in(tables: Sequence[Table], coding: Coding, states: pl.Series) -> Array | None:
+    """Of states that are plain labels, from the first table that has them."""
+    for table in tables:
+        if coding.is_plain and "state" in table and (points := _points(table)) is not None:
+            return points[_row_of(table.ids("state").among(states), np.arange(len(states)))]
+    return None
+
+
+def with_features_set(world: P, changes: Mapping[str, str]) -> P:
+    """A column that is now worked out by pair stands for a state by its first pair."""
+    first = np.where(world.terminal, ABSENT, world.dynamics.first[: len(world.states)].astype(np.int64))
+    old, changed = len(world.feature_sources), with_changes(world, world.feature_sources, changes)
+    return replace(world, feature_sources=(*changed[:old], *(new._replace(by_state=first) for new in changed[old:])))

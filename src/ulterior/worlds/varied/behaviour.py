@@ -72,6 +72,15 @@ class VariedBehaviour(Behaviour):
         shares = [weights[episodes] @ shares for episodes, shares in self.world.contexts.members]
         self._part(shares @ self._rewards / weights.sum()).draw(ax)
 
+    def occupancy(self) -> pl.DataFrame:
+        return self._only("Where the time is spent depends").occupancy()
+
+    def draw_occupancy(self, ax: "Axes") -> None:
+        self._only("Where the time is spent depends").draw_occupancy(ax)
+
+    def facts(self) -> list[tuple[str, str | float]]:
+        return self._part(self._rewards[0]).facts()
+
     def details(self, gaps: int) -> dict[str, object]:
         return self._part(self._rewards[0]).details(gaps)
 

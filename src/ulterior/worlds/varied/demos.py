@@ -11,7 +11,7 @@ from ...choice.base import Choice, Contest, Likelihood
 from ...choice.contexts import ContextLikelihood
 from ...errors import InputError
 from ...kernels.jit import Array
-from ..base import Demonstrations, Doubts, Parameters, Starts
+from ..base import Demonstrations, Parameters, Relearning, Starts
 from .moves import VariedMoves
 
 
@@ -19,8 +19,6 @@ from .moves import VariedMoves
 class VariedDemos(Demonstrations):
     world: VariedMoves
     whole: Demonstrations  # in the base world
-
-    has_own_world = True
 
     @classmethod
     def of(cls, whole: Demonstrations, world: VariedMoves) -> Self:
@@ -75,12 +73,12 @@ class VariedDemos(Demonstrations):
     def shortsighted(self) -> Sequence[Self]:
         return list(map(self._of, self.whole.shortsighted()))
 
-    def doubts(self, seed: int) -> Doubts | None:
-        doubts = self.whole.doubts(seed)
-        if doubts is None:
-            return None
-        halves = [(self._of(one), self._of(other)) for one, other in doubts.halves]
-        return Doubts(halves, None if doubts.staying is None else self._of(doubts.staying))
+    def relearning(self) -> Relearning:
+        relearned = self.whole.relearning()
+        return lambda weights, part, parts: self._of(relearned(weights, part, parts)).weighted(weights)
+
+    def unseen_share(self) -> float:
+        return self.whole.unseen_share()
 
     def finer(self) -> Self | None:
         if self.world.contexts.is_exact:

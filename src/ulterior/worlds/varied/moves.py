@@ -109,6 +109,10 @@ class VariedMoves(BaseWorld):
     def has_estimated_dynamics(self) -> bool:
         return self.base.has_estimated_dynamics
 
+    @property
+    def has_history(self) -> bool:
+        return self.base.has_history
+
     def over(self, base: BaseWorld) -> Self:
         """The same contexts in another world."""
         other = replace(self, base=base)

@@ -34,7 +34,7 @@ class Varied(VariedMoves):
         whole = self.base.read(source, reader, held_out)
         assert whole.rows is not None
         attributes = _attributes(whole.rows, self.attributes.frame.columns, self.categories)
-        return VariedDemos.of(whole, replace(self, attributes=attributes))
+        return VariedDemos.of(whole, replace(self, base=whole.world, attributes=attributes))
 
     def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
         return self.base.open(source, options, reader)
@@ -50,7 +50,9 @@ class Varied(VariedMoves):
         of_people = {name: text for name, text in changes.items() if name in self.attributes}
         rest = {name: text for name, text in changes.items() if name not in of_people}
         for name, text in rest.items():
-            personal = [mention for mention in parse(str(text)).names if mention in self.attributes]
+            personal = [
+                mention for mention in (() if callable(text) else parse(str(text)).names) if mention in self.attributes
+            ]
             if personal:
                 raise InputError(
                     f"`set`: {name!r} is the same for everybody, so it cannot depend on the attribute {personal[0]!r}. "

@@ -1,0 +1,85 @@
+"""A track in a landscape."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ...choice.base import DISCOUNT, Choice, Likelihood
+from ...choice.field import FieldLikelihood, Strides
+from ...kernels.jit import Array
+from ..base import Demonstrations, Starts
+from ..tabular.log import Log, walked
+from ..tabular.tracks import refuse_long_steps, refuse_strays
+from .cells import Cells
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Track(Demonstrations):
+    world: Cells
+    strides: Strides
+    first: Array  # by episode: a cell
+
+    @classmethod
+    def of(cls, log: Log, world: Cells) -> Self:
+        refuse_strays(log, world.cells, "the model's cells")
+        episodes, steps, grid = log.episodes, walked(log, world.cells, must_end=False), world.grid
+        if steps.terminal.any():
+            raise episodes.error(log.endings[0], f"nothing ends a track {world.where}. Leave 'terminated' out.")
+        shifts = world.coordinates[steps.following] - world.coordinates[steps.state]
+        refuse_long_steps(log, np.flatnonzero(steps.rows), np.linalg.norm(shifts * world.sides, axis=1), world.ground)
+        order = np.argsort(grid.offsets)
+        offset = order[np.searchsorted(grid.offsets[order], grid.places[steps.following] - grid.places[steps.state])]
+        episode = np.repeat(np.arange(len(episodes.weights)), np.diff(episodes.starts))[steps.rows]
+        heading = np.where(np.diff(episode, prepend=-1) == 0, np.roll(offset, 1), 0) * grid.has_turns
+        parts = np.column_stack([steps.state, steps.following, offset, heading * len(order) + offset]) + np.append(
+            0, grid.cuts[:3]
+        )
+        state, following = (
+            steps.state * grid.headings + heading,
+            steps.following * grid.headings + offset * grid.has_turns,
+        )
+        shared = {name: getattr(episodes, name) for name in ("labels", "weights", "design", "notes")}
+        strides = Strides(episode, state, following, parts[:, : 3 + grid.has_turns])
+        return cls(
+            world=world, strides=strides, first=log.state.among(world.cells)[episodes.first], rows=episodes, **shared
+        )
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.bincount(self.strides.episode, minlength=len(self.weights))
+
+    @property
+    def digest(self) -> int:
+        return zlib.crc32(self.strides.parts[:, :2].astype(np.int32).data)
+
+    def starts(self) -> Starts:
+        return Starts(self.first, self.lengths, self.weights)
+
+    def take(self, episodes: Array) -> Self:
+        episode, *rest = (part[np.isin(self.strides.episode, episodes)] for part in self.strides)
+        return replace(
+            self._taken(episodes),
+            strides=Strides(np.searchsorted(episodes, episode), *rest),
+            first=self.first[episodes],
+        )
+
+    def moves_made(self) -> Array:
+        return self.strides.parts[:: 1 + len(self.strides.parts) // 700].ravel()
+
+    def likelihood(self, choice: Choice) -> Likelihood:
+        return FieldLikelihood(
+            self.world.grid, self.strides, None if DISCOUNT.name in choice.names else self.world.discount
+        )
+
+    def uniform_log_likelihood(self) -> float:
+        cells, cell_of = np.unique(self.strides.parts[:, 0], return_inverse=True)
+        batches = np.array_split(cells, 1 + len(cells) // 2000)
+        choices = np.concatenate([(self.world.grid.targets(batch) >= 0).sum(axis=1) for batch in batches])
+        return float(-self.weights[self.strides.episode] @ np.log(choices[cell_of]))
+
+    def shortsighted(self) -> Sequence[Self]:
+        return [self.under({"discount": lower}) for lower in (0.5, 0.9, 0.99) if lower < self.world.discount]
