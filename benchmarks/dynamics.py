@@ -52,7 +52,7 @@ def _trial(name, seed):
 
 
 def coverage():
-    """World; mean estimates over those under known dynamics; coverage; width over 3.92 real spreads; share converged."""
+    """World; mean estimates over those under known dynamics; coverage; width over 3.92 real spreads; converged."""
     count, os.environ["ULTERIOR_THREADS"] = int(os.environ.get("DATA_SETS", 500)), "1"
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         for name in (name for name in STUDIES if os.environ.get("WORLDS", "") in name):

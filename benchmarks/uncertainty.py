@@ -60,11 +60,6 @@ def coverage():
         (mixed(200, seed) for seed in seeds),
         (None, "hessian"),
     )
-    for slip, discount in ((0.2, 0.9), (0.2, 0.99), (0.5, 0.9)):
-        world = worlds.gridworld(16, features=3, slip=slip, discount=discount, seed=11)
-        expert, features = plan(world, GRID), world.feature_table()
-        fits = (fit(expert.simulate(500, steps=20, seed=seed), features=features, discount=discount) for seed in seeds)
-        _study(f"estimated dynamics, slip {slip}, discount {discount}", GRID, fits)
 
 
 def bootstrap():

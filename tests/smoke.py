@@ -31,6 +31,7 @@ def extras():
     import networkx
     import pandas
     import pyarrow
+    import rasterio
     import xlsxwriter
     from distributed import Client
     from minari.data_collector import EpisodeBuffer
@@ -50,6 +51,13 @@ def extras():
     links = ulterior.worlds.network.generators.city_tables(5)[0]["from_node", "to_node", "minutes"]
     networkx.write_graphml(networkx.DiGraph([(u, v, {"minutes": m}) for u, v, m in links.rows()]), "city.graphml")
     assert agrees(world=None, links="city.graphml")
+
+    grid = {"width": 3, "height": 1, "count": 1, "dtype": "float32", "transform": rasterio.Affine(1, 0, 0, 0, -1, 1)}
+    with rasterio.open("cover.tif", "w", crs="EPSG:3035", **grid) as raster:
+        raster.write(np.array([[[0, 1, 0]]], np.float32))
+    track = {"x": [0, 1, 1, 2, 1, 1, 1, 0, 0], "y": [0] * 9}
+    habitat = {"features": "cover.tif", "bins": {"x": 1, "y": 1}, "reach": 1, "use": "next_cover", "discount": 0}
+    assert ulterior.fit(track, **habitat).weights["next_cover"] > 0
 
     with Client(processes=False, dashboard_address=None) as client:
         assert agrees(client=client)

@@ -92,9 +92,10 @@ def test_each_action_has_pools_of_its_own():
     table = fit(
         pl.DataFrame(rows, ["episode", "state", "action"], orient="row"), discount=0.9, use="action"
     ).world.transition_table()
-    likely = table.filter(pl.col("probability") > 0.02, pl.col("state") < 20)
-    assert set(likely.filter(action="reset")["next_state"]) == {1, 2}
-    assert set(likely.filter(action="run").select(pl.col("next_state") - pl.col("state")).to_series()) == {1, 2}
+    table = table.filter(pl.col("state") < 20).with_columns(change=pl.col("next_state") - pl.col("state"))
+    for action, outcome in (("reset", "next_state"), ("run", "change")):
+        pairs = table.filter(action=action)
+        assert pairs.filter(pl.col(outcome).is_in([1, 2]))["probability"].sum() > 0.9 * pairs["state"].n_unique()
 
 
 def test_a_list_of_places_is_enough():

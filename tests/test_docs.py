@@ -59,10 +59,14 @@ def example(name, argument, monkeypatch, capsys):
         ("bus.py", "bus/raw", ["replacement 7.636", "mileage 71.513", "replacement 10.075 (1.582)", "mileage 2.293"]),
         ("borlange.py", "borlange/raw", ["time -2.49412", "left_turn -0.93308", "-6,302.9294"]),
         ("athens.py", "athens", ["later", "likelihood ratio", "at time step 10: Interval"]),
+        ("careers.py", "careers", ["-12,623.2227", "college -1.041", "years of school at 26: (12."]),
+        ("deer.py", "deer", ["('next_forest', 0.18"]),
         ("shanghai.py", "shanghai", ["Closing link", "95% interval"]),
     ],
 )
-def test_examples_on_published_data(name, folder, expected, data, monkeypatch, capsys):
+def test_examples_on_published_data(name, folder, expected, data, monkeypatch, capsys, tmp_path):
+    data = data.resolve()
+    monkeypatch.chdir(tmp_path)
     printed = example(name, data / folder, monkeypatch, capsys)
     assert all(text in printed for text in expected), printed
 

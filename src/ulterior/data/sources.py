@@ -10,7 +10,7 @@ import polars as pl
 from ..errors import InputError
 from ..kernels.jit import Array, gather
 from .expressions import Expression, Levels, Value, nearest, parse
-from .labels import Ids, encode, labels_at
+from .labels import Ids, labels_at
 from .tables import Table, key
 
 ABSENT, ZERO = -1, -2  # in place of a row: an error if the column is used; a move that has no such thing
@@ -185,13 +185,11 @@ class Scope:
         return self._error(source, entry, problem)
 
     def _levels(self, source: Source, column: str) -> Levels:
-        by_row = encode(source.table[column])
-        if source.table[column].dtype == pl.String:
-            source.table.one_spelling(repr(column), by_row)
+        by_row = source.table.levels(column)
         codes = source.spread(by_row.codes, ABSENT, ZERO)
         if (codes == ABSENT).any():
             raise self._missing(source, column, int((codes == ABSENT).argmax()))
-        return Levels(Ids(by_row.labels.cast(pl.String), np.maximum(codes, -1)))
+        return Levels(Ids(by_row.labels, np.maximum(codes, -1)))
 
     def _read(self, source: Source, column: str, as_category: bool) -> "Array | Levels":
         if as_category:

@@ -142,6 +142,19 @@ class Table:
             raise self.error(ids.codes.argmin(), f"{column!r} is empty.")
         return ids
 
+    @cached_property
+    def _levels(self) -> dict[str, Ids]:
+        return {}
+
+    def levels(self, column: str) -> Ids:
+        """A column as a category, whose labels are text."""
+        if column not in self._levels:
+            ids = encode(self[column])
+            if self[column].dtype == pl.String:
+                self.one_spelling(repr(column), ids)
+            self._levels[column] = Ids(ids.labels.cast(pl.String), ids.codes)
+        return self._levels[column]
+
     def one_spelling(
         self,
         what: str,

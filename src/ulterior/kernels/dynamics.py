@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..machine import require_memory
-from . import bellman
+from . import bellman, sweeps
 from .jit import Array, in_parallel, spans
 from .linear import Solver, Structure
 
@@ -89,12 +89,12 @@ class Dynamics:
         return Structure(indptr, indices, diagonal), slots
 
     @cached_property
-    def settling_order(self) -> Array | None:
-        """States in an order where each leads only to earlier ones; None if any can be entered twice."""
+    def settling_runs(self) -> Array | None:
+        """Runs of states, in an order where each leads only to earlier ones; None if any can be entered twice."""
         order = self._chain[0].order
         if order is None or (self.indices == np.repeat(self.state_of, np.diff(self.indptr))).any():
             return None
-        return order
+        return sweeps.settling_runs(self.rows, order)
 
     def solver(self) -> Solver:
         return Solver(self._chain[0])

@@ -122,9 +122,9 @@ class Stationary(Planner):
     def solve(self, reward: Array, rough: float = 0.0) -> bool:
         """With `rough` and a discount, which proves the values finite, take one Newton step to that tolerance."""
         self.load_reward(reward)
-        order = self.dynamics.settling_order
-        if order is not None:
-            self._sweep_in_place(order)
+        runs = self.dynamics.settling_runs
+        if runs is not None:
+            self._sweep_in_place(runs)
             self.backed[:] = self.values
             return bool(np.isfinite(self.values).all())
         self._warm &= self.rule != "hard" or self.discount < 1  # Greed for old values may never end.
@@ -200,9 +200,9 @@ class Stationary(Planner):
             self.backup(self.values, self.backed, self.pools)
         self._loaded = False
 
-    def _sweep_in_place(self, order: Array) -> None:
+    def _sweep_in_place(self, runs: Array) -> None:
         rule = (self.rule == "optimistic", self.rule == "hard", self.dynamics.chances, self.weights)
-        sweeps.back_up(self.dynamics.rows, *rule, self.reward, order, self.values, self.q, self.policy, self.slack)
+        sweeps.back_up(self.dynamics.rows, *rule, self.reward, runs, self.values, self.q, self.policy, self.slack)
         self._loaded = False
 
     def _iterate(self, rough: float) -> bool:
@@ -250,9 +250,9 @@ class Stationary(Planner):
     def _spread_news(self, step: int, error: float) -> None:
         """A Newton step carries news of a better policy by one state. Backups carry it more cheaply."""
         if step >= _PATIENCE:
-            forward = np.arange(self.dynamics.size)
-            for order in [forward, forward[::-1].copy()] * 2:
-                self._sweep_in_place(order)
+            forward = np.arange(self.dynamics.size)[:, None] + np.arange(2)
+            for runs in [forward, forward[::-1].copy()] * 2:
+                self._sweep_in_place(runs)
         elif self.dynamics.size > 3000 and error > 0.01:
             for _ in range(4):
                 self._sweep()

@@ -41,6 +41,19 @@ def settling_order(pattern: Pattern, transposed: Pattern) -> Array:
 
 
 @kernel
+def settling_runs(rows: Rows, order: Array) -> Array:
+    """A settling order as runs × 2 of consecutive states that are equally far from the end, and so independent."""
+    first, indptr, indices = rows
+    level = np.zeros(len(order), np.int64)
+    for state in order:
+        for entry in range(indptr[first[state]], indptr[first[state + 1]]):
+            level[state] = max(level[state], level[indices[entry]] + 1)
+    cuts = np.flatnonzero(level[1:] != level[:-1]) + 1
+    runs = np.column_stack((np.append(0, cuts), np.append(cuts, len(level))))
+    return runs[np.argsort(level[runs[:, 0]], kind="mergesort")]
+
+
+@kernel
 def substitute(pattern: Pattern, values: Array, order: Array, b: Array, x: Array) -> None:
     """One Gauss-Seidel pass on (I − M) x = b, for x of shape (n,) or (n, 8)."""
     indptr, indices, diagonal = pattern
@@ -54,12 +67,12 @@ def substitute(pattern: Pattern, values: Array, order: Array, b: Array, x: Array
 
 @kernel
 def back_up(
-    rows: Rows, optimistic: bool, hard: bool, chances: Array, weights: Array, reward: Array, order: Array,
+    rows: Rows, optimistic: bool, hard: bool, chances: Array, weights: Array, reward: Array, runs: Array,
     values: Array, q: Array, policy: Array, slack: float,
 ) -> None:  # fmt: skip
-    """One Bellman backup of each state in turn, in place."""
-    for state in order:
-        span = (state, state + 1)
+    """One Bellman backup of each run of states in turn, in place."""
+    for run in range(len(runs)):
+        span = (runs[run, 0], runs[run, 1])
         if optimistic:
             bellman.optimistic_q(rows, chances, reward, values, q, weights, span)
         else:

@@ -121,10 +121,12 @@ def seed(counts: Array, seen: Seen, span: Span, by_q: Array, by_now: Array, by_a
 @kernel
 def pack(features: Array, centre: Array, scale: Array, blocks: Array) -> None:
     """Standardise features × moves into blocks × moves × 8."""
-    for k in range(len(features)):
-        column, values, shift, factor = blocks[k // 8, :, k % 8], features[k], centre[k], 1 / scale[k]
-        for move in range(len(values)):
-            column[move] = (values[move] - shift) * factor
+    for start in range(0, features.shape[1], 512):  # A stretch of the blocks stays in the cache for all its features.
+        for k in range(len(features)):
+            column, values = blocks[k // 8, start:, k % 8], features[k, start : start + 512]
+            shift, factor = centre[k], 1 / scale[k]
+            for move in range(len(values)):
+                column[move] = (values[move] - shift) * factor
 
 
 @kernel

@@ -24,7 +24,10 @@ class Course:
         numbers = [part for part in numbers if not part.filter(~base.terminal).null_count()]
         by_state = np.array([part.fill_null(0).to_numpy() for part in numbers]).reshape(-1, len(base.states))
         self.columns = by_state if world.past is None else by_state[:, world.past.state]
-        self.actions = world.actions.head(0) if world.ground else world.actions  # A cell is no kind of action.
+        self.actions, self.action_of = world.actions, world.action_of
+        if world.ground:  # A cell is no kind of action.
+            here = world.state_of if world.past is None else world.past.state[world.state_of]
+            self.actions, self.action_of = pl.Series(["stay", "move"]), 1 * (world.action_of != here)
         self.keys = course_keys(steps, self.actions, [part.name for part in numbers])
 
     def _onward(self, planner: Planner, mass: Array) -> Array:
@@ -66,6 +69,6 @@ class Course:
         totals = np.zeros((self.steps, len(self.actions) + len(self.columns)))
         for step, mass in self._masses(planner):
             taken = mass[world.state_of] * planner.policy[: world.moves]
-            by_action = np.bincount(world.action_of, taken, len(world.actions))[: len(self.actions)]
+            by_action = np.bincount(self.action_of, taken, len(self.actions))
             totals[step] += np.append(by_action, self.columns @ mass)
         return totals

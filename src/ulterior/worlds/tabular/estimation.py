@@ -222,6 +222,10 @@ def _grown(
     note = "The dynamics were estimated from the demonstrations."
     note += f" Of {world.moves:,} state-action pairs, {untried:,} were never tried."
     notes = (*world.notes, note) if learning.is_noisy else world.notes
+    for place, rule in learning.certain.items():
+        if rule.is_clock and not learning.is_open and not learning.ending:
+            name = blueprint.space.names[place]
+            notes += (f"{name!r} is a clock, taken to stop at its last value seen. If episodes end, give `terminal`.",)
     estimated = "outcomes" if learning.is_noisy else "rules"
     return replace(world, motion=motion, estimated=estimated, seen=seen, notes=notes), codes
 

@@ -34,7 +34,7 @@ P = TypeVar("P", bound=Process)
 MOST_ROUNDS = 5000  # steps from the data to the furthest state
 _BATCH = 2**18  # pairs
 _END, _NOWHERE, _POOL = -1, -2, -3  # in place of a state; pool k is _POOL − k
-_BOUND = "Bound them with `terminal` or `available` (which cannot use next_… for that), with min(…), or with `horizon`."
+_BOUND = "Bound them with `terminal`, `available` or `horizon`, or with min(…) in a law."
 
 
 class Frontier(Process):
@@ -202,8 +202,8 @@ def _multiplying(space: Space, rows: Array) -> str:
     return " × ".join(f"{name!r} ({size:,} values)" for size, name in sizes if size > 1)
 
 
-def _refuse_runaway(blueprint: Blueprint, seeds: Seeds) -> None:
-    """A clock that nothing stops is the usual mistake, and shows at once: it still moves when it is huge."""
+def _endless_clock(blueprint: Blueprint, seeds: Seeds) -> str | None:
+    """A column that nothing stops is the usual mistake, and shows at once: it still moves on when it is huge."""
     state, action = seeds.pairs(seeds.rows[:1], len(blueprint.actions))
     for place, law in blueprint.laws.items() if len(state) else ():
         if not isinstance(law, Written) or not law.column.is_number or blueprint._tables:
@@ -216,9 +216,8 @@ def _refuse_runaway(blueprint: Blueprint, seeds: Seeds) -> None:
             except InputError:
                 continue
             if (direction * changes > 0).all() and (np.abs(changes) < 1e6).all():
-                raise InputError(
-                    f"By its law {law.column.name!r} moves on for ever, so the states have no end. {_BOUND}"
-                )
+                return law.column.name
+    return None
 
 
 def _batches(start: int, stop: int, actions: int) -> Iterator[slice]:
@@ -231,8 +230,8 @@ def grow(
 ) -> tuple[P, Interner, Array | None]:
     """The world, its states, and the earliest decision at each if the `horizon` cut it short."""
     space, actions = blueprint.space, len(blueprint.actions)
-    if horizon is None and not blueprint.rules and not seeds.ends.any() and not learning.ending:
-        _refuse_runaway(blueprint, seeds)
+    may_end = horizon is not None or TERMINAL in blueprint.rules or seeds.ends.any() or learning.ending is not None
+    clock = None if may_end else _endless_clock(blueprint, seeds)
     found = Transitions(len(space.columns), learning, seeds.is_closed)
     depths = np.zeros(len(seeds.rows), int) if seeds.depth is None or seeds.is_closed else seeds.depth
     done, sizes = 0, [0]
@@ -242,6 +241,9 @@ def grow(
         sizes.append(size)
         if depth == horizon or (done == size and depth >= depths.max()):
             break
+        # A state that has no choice left ends an episode too, so with rules the clock is given a while.
+        if clock is not None and (not blueprint.rules or depth > 200 or size > 300_000):
+            raise InputError(f"By its law {clock!r} moves on for ever, so the states have no end. {_BOUND}")
         if depth > max(MOST_ROUNDS, horizon or 0):
             columns = _multiplying(space, found.states.rows[len(seeds.rows) :])
             raise InputError(f"New states still appear {MOST_ROUNDS:,} steps from the data, in {columns}. {_BOUND}")

@@ -279,7 +279,7 @@ class Process(BaseWorld):
 
         return {
             "step_constant": lambda: Source.built_in("step_constant", np.ones(1), np.zeros(self.moves, np.int32)),
-            "action": lambda: Source.built_in("action", as_category(self.actions), self.action_of),
+            "action": lambda: self._action,
             **{name: partial(self._part, name) for name in self.coding.columns},
             **{name: partial(self._step, name) for name in STEP_FEATURES if self.ground},
         }
@@ -301,6 +301,10 @@ class Process(BaseWorld):
         headings = np.zeros((len(self.states), steps.shape[1]))
         headings[self.dynamics.indices] = steps
         return Source.built_in(name, turn_feature(name, headings[self.state_of], steps), None)
+
+    @cached_property
+    def _action(self) -> Source:
+        return Source.built_in("action", as_category(self.actions), self.action_of)
 
     @cached_property
     def _parts(self) -> dict[str, Source]:

@@ -45,7 +45,7 @@ def _causes(blend: Blend, names: list[str], own: int | None) -> str:
         others = [repr(names[column]) for column in columns if column != own]
         causes |= dict.fromkeys(["the whole state"] if len(others) > 2 else others, True)
     found = [cause for cause, matters in causes.items() if matters]
-    return f", depending on {' and '.join(found)}" if found else ""
+    return f", depending on {' and '.join(filter(None, [', '.join(found[:-1]), found[-1]]))}" if found else ""
 
 
 def _random(blend: Blend, column: Column) -> str:

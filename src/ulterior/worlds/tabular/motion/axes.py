@@ -75,6 +75,10 @@ class Axis:
         places = self.points @ [2 * self.lookup.shape[1], 1]
         return places[end] - places[start]
 
+    def step(self, start: Array, end: Array) -> Array:
+        """`change`, for later columns to depend on. Staying at an edge may be a blocked move, and is told apart."""
+        return self.change(start, end) + 0.5 * ((start == end) & ((end == 0) | (end == len(self.values) - 1)))
+
     @cached_property
     def stretch(self) -> Array:
         """By value: which of a few stretches of the line it lies in."""

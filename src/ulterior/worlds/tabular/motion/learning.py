@@ -77,7 +77,7 @@ class Learning:
             axis = axis.folded(own, outcome)
             steps = Steps(_facts(ranks[taken], axis.stretch[own], state, earlier), own, outcome, weight, times)
             random[column] = Random(Blend.chosen(axis, steps, column, width, count), order)
-            earlier = np.column_stack([earlier, axis.change(own, outcome)])
+            earlier = np.column_stack([earlier, axis.step(own, outcome)])
         return cls(space, ranks, axes, rules, random, ending)
 
     @property
@@ -126,7 +126,7 @@ class Learning:
             if is_last:
                 arrivals.rows[:, -1] = np.maximum(-code, 0)
             else:
-                earlier = np.column_stack([earlier[entries], axis.change(own[entries], code)])
+                earlier = np.column_stack([earlier[entries], axis.step(own[entries], code)])
         return arrivals if ended is None else Arrivals(*map(np.concatenate, zip(arrivals, ended, strict=True)))
 
     def drawn(self, pooled: Array) -> Arrivals:
