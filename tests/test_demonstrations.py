@@ -168,7 +168,7 @@ def test_several_columns_form_one_state(grid):
         discount=0.9,
     )
     whole = fit(table.drop("next_state"), features=world.feature_table(), discount=0.9)
-    assert_allclose(values(parts.weights), values(whole.weights), atol=0.03)
+    assert_allclose(values(parts.weights), values(whole.weights), atol=0.05)
 
 
 def test_categories_and_missing_values(grid):

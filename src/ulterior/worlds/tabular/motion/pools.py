@@ -64,6 +64,12 @@ class _Judge(NamedTuple):
         foresight = chances @ (self.times * (chances[0] < 1e-9))
         return foresight > foresight.max() / 3
 
+    def alone(self, pool: int) -> Array:
+        strengths = np.full(len(self.trials[0]), _FALLBACK**2)
+        strengths[[0, pool]] = 1e12, 1.0
+        blending.strengthen(self.trials, self.times, strengths, np.arange(len(strengths)) == pool, 20)
+        return strengths
+
     def best(self) -> Array:
         """Without the pools that add nothing beyond chance."""
         strengths = np.ones(len(self.trials[0]))
@@ -102,6 +108,10 @@ def _strengths(axis: Axis, pools: Sequence[Pool], steps: Steps, changes: Changes
         best = own.best()
         if own.is_better(own.scores(best), own.scores(strengths[code]), 2):
             strengths[code] = best
+        # That an action leads to the same places from anywhere is the simplest account, and so wins a tie.
+        resetting = own.alone(pools.index(Pool((ACTION,), "shares")))
+        if own.times @ own.scores(resetting) <= own.times @ own.scores(strengths[code]):
+            strengths[code] = resetting
     return strengths
 
 
