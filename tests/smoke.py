@@ -1,5 +1,6 @@
 """The demo and a short fit with each extra, for an install that has no test tools: python tests/smoke.py [extras]."""
 
+import json
 import os
 import subprocess
 import sys
@@ -58,6 +59,14 @@ def extras():
     track = {"x": [0, 1, 1, 2, 1, 1, 1, 0, 0], "y": [0] * 9}
     habitat = {"features": "cover.tif", "bins": {"x": 1, "y": 1}, "reach": 1, "use": "next_cover", "discount": 0}
     assert ulterior.fit(track, **habitat).weights["next_cover"] > 0
+
+    line = {"type": "LineString", "coordinates": [[500000, 0], [500100, 0]]}
+    with open("road.geojson", "w") as file:
+        json.dump({"type": "Feature", "properties": {"link": 1}, "geometry": line}, file)
+    road = ulterior.Network.from_tables("road.geojson", coordinates="EPSG:32633")
+    ulterior.figures.write_geojson(road, {"link": [1]}, "placed.geojson")
+    with open("placed.geojson") as file:
+        assert round(json.load(file)["features"][0]["geometry"]["coordinates"][0][0], 6) == 15
 
     with Client(processes=False, dashboard_address=None) as client:
         assert agrees(client=client)

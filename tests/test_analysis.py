@@ -212,8 +212,9 @@ def test_a_closed_link_and_a_toll_equal_the_rebuilt_network(town, reward):
             np.delete(short.table["after"], shut), Routes(rebuilt, result.weights).flows(demand)["flow"], atol=1e-10
         )
         assert short.value_change.low < short.value_change.estimate < short.value_change.high
-    with pytest.raises(InputError, match="No route"):
-        what_if(result, network.closing(network.links.filter(network.ends[0] == 0)), demand=demand, by="node")
+    assert what_if(
+        result, network.closing(network.links.filter(network.ends[0] == 0)), demand=demand, by="node"
+    ).stranded
 
 
 def test_a_what_if_keeps_an_estimated_discount_and_reports_a_changed_one(grid):

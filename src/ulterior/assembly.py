@@ -22,8 +22,9 @@ from .estimators.margins import DivergenceMargin, Lagrangian
 from .estimators.matching import AgainstRivals, Matching
 from .estimators.mixture import Mixture
 from .estimators.resampling import Bootstrap, Check, Folds
+from .estimators.settling import settled
 from .models.model import Model, Prior
-from .options import Options
+from .options import Options, Progress, quiet
 from .rewards.base import LinearReward, Reward
 from .rewards.neural import NeuralReward
 from .rewards.tabular import TabularReward
@@ -32,6 +33,7 @@ from .worlds.choices.world import Choices, has_no_dynamics
 from .worlds.field.world import open_track
 from .worlds.network.world import Network
 from .worlds.tabular.world import ESTIMATE, LISTED, World, refuse_unestimable
+from .worlds.tailored.world import Tailoring
 from .worlds.varied.world import with_attributes
 
 METHODS = (*LIKELIHOODS, "apprenticeship", "max-margin", "divergence-margin", "lagrangian")
@@ -47,11 +49,11 @@ class Study(NamedTuple):
     checks: tuple[Check, ...] = ()  # what is done with a trustworthy estimate
 
 
-def assemble(source: DemosLike, options: Options, reader: Reader) -> Study:
+def assemble(source: DemosLike, options: Options, reader: Reader, progress: Progress = quiet) -> Study:
     if "env" in options:
         return _in_simulator(source, options, reader)
     opened = _open(source, options, reader)
-    reward, demos = _reward(opened, options)
+    reward, demos = _reward(opened, options, progress)
     _refuse_unused_attributes(reward, options, reader)
     if not demos.mass:
         raise InputError("The demonstrations hold no decision: every episode or trip is a single place.")
@@ -104,7 +106,7 @@ def _refuse_unused_attributes(reward: Reward, options: Options, reader: Reader) 
         raise InputError(f"`attributes` has no effect, since `use` names none of {listing(reader.joined)}.")
 
 
-def _reward(opened: Opened, options: Options) -> tuple[Reward, Demonstrations]:
+def _reward(opened: Opened, options: Options, progress: Progress) -> tuple[Reward, Demonstrations]:
     """With the demonstrations, in the form of the world whose moves it can tell apart."""
     world, categories = opened.world, options.names("categories")
     kind = options.take("reward") or ("tabular" if "per" in options else None)
@@ -119,8 +121,17 @@ def _reward(opened: Opened, options: Options) -> tuple[Reward, Demonstrations]:
         per = options.one_of("per", world.units, by_move)
         columns = columns or world.grounding()  # a constant, where the values need one to be finite
     world = world.for_reward(columns, per, options)  # with a history, or without the turns that it cannot see
-    demos = with_attributes(opened.demos_in(world), columns, categories)
-    has_attributes, world = demos.world is not world, demos.world
+    tailoring = Tailoring.of(world, columns, options)
+    if tailoring is None:
+        alike = opened.demos_in(world)
+    elif kind == "neural" or callable(kind) or options.peek("method") not in (None, *LIKELIHOODS):
+        raise InputError(
+            "Link size, nests and features of the destination need a linear or tabular reward, fitted by likelihood."
+        )
+    else:
+        alike = _tailored(opened.demos_in(tailoring.ready(world)), tailoring, options, progress)
+    demos = with_attributes(alike, columns, categories)
+    has_attributes, world = demos is not alike, demos.world
     features = Features.select(world, columns, categories)
     if kind == "tabular" and has_attributes:
         raise InputError("A tabular reward has one effect for everybody, so it takes no attributes.")
@@ -129,6 +140,18 @@ def _reward(opened: Opened, options: Options) -> tuple[Reward, Demonstrations]:
     if kind == "neural":
         return NeuralReward.new(world, features, options.whole("seed", least=0)), demos
     return (LinearReward if isinstance(kind, str) else kind)(world, features), demos
+
+
+def _tailored(trips: Demonstrations, tailoring: Tailoring, options: Options, progress: Progress) -> Demonstrations:
+    """The plain model comes first. It damps the loops, and says where trips may well go."""
+    progress("fitting the plain model")
+    mentions = set(map(key, mentioned(tailoring.common)))
+    categories = [name for name in options.names("categories") if key(name) in mentions]
+    reward = LinearReward(trips.world, Features.select(trips.world, tailoring.common, categories))
+    fixed = {name: value for name, value in (options.take("fix") or {}).items() if key(name) in map(key, reward.names)}
+    model = Model(reward, trips.choice("causal")).fixing(fixed)
+    estimate, trips = settled(MaximumLikelihood("causal"), model, trips, progress)
+    return tailoring.applied(trips, dict(zip(reward.names, estimate.values.tolist(), strict=False)))
 
 
 def _estimator(reward: Reward, options: Options, reader: Reader) -> Estimator:

@@ -17,6 +17,7 @@ from .errors import FitWarning
 from .estimators.estimate import Estimator
 from .estimators.record import Record
 from .estimators.refining import refined
+from .estimators.settling import counted, settled
 from .io import schema
 from .kernels.jit import single_threaded_blas
 from .options import Options, Progress, quiet, split_names
@@ -24,7 +25,7 @@ from .results.describe import method_name
 from .results.fit import Fit
 from .rewards.base import Reward
 from .worlds.base import BaseWorld
-from .worlds.network.sources import LinksLike
+from .worlds.network.published import LinksLike
 from .worlds.tabular.laws import Laws
 from .worlds.tabular.planning import StartLike
 from .worlds.tabular.world import FeatureTables
@@ -57,7 +58,11 @@ def fit(
     links: "LinksLike | None" = None,
     turns: "TableLike | None" = None,
     nodes: "TableLike | None" = None,
-    coordinates: Literal["lonlat", "projected"] | None = None,
+    coordinates: str | None = None,
+    mode: str | None = None,
+    drop_invalid: bool = False,
+    link_size_from: Mapping[str, float] | None = None,
+    nest: str | Sequence[str] | None = None,
     # A simulator
     env: "EnvLike | None" = None,
     steps: int | None = None,
@@ -115,10 +120,14 @@ def fit(
         available: An expression for which choices exist, or on a network which links and turns.
         terminal: An expression for which states end an episode.
         reach: For a track with no actions, the longest move between two cells. By default the longest seen.
-        links: Link, from_node, to_node and features; or TNTP, GraphML, a GMNS folder or a graph.
+        links: Link, from_node, to_node and features; or TNTP, GraphML, a GIS file, a GMNS folder or a graph.
         turns: From_link, to_link and features. Without it every turn is allowed.
         nodes: Node, x and y, for turn angles and maps.
-        coordinates: What x and y are. By default the numbers decide.
+        coordinates: "lonlat", "projected" or a code like "EPSG:3035". By default the file or the numbers decide.
+        mode: The use, among the links' `allowed_uses`, that the trips are.
+        drop_invalid: Whether to leave out, count and list the trips that cannot be made.
+        link_size_from: The base weights of the feature `link_size`. By default those of the fit without it.
+        nest: Features of a link on which the scale of the choice at its end depends: nested recursive logit.
         env: A Gymnasium id, environment or factory.
         steps: Of the environment, to learn from.
         preset: The simulator's recipe.
@@ -161,7 +170,7 @@ def fit(
         (True, -0.5)
     """
     given = dict(locals())
-    for name in ("demos", "attributes", "columns", "encoding", "progress"):
+    for name in ("demos", "attributes", "drop_invalid", "columns", "encoding", "progress"):
         del given[name]
     # These values ask for nothing, and so are welcome anywhere.
     given |= {
@@ -174,19 +183,19 @@ def fit(
     # A column such as `weight` has a meaning of its own, which is turned off if `use` takes it for a feature.
     used = set(map(key, mentioned(split_names(use))))
     turned_off = {role: "" for role in (*DESIGN, "available") if role in used}
-    options, reader = Options(**given), Reader(columns, turned_off, encoding, attributes)
+    options, reader = Options(**given), Reader(columns, turned_off, encoding, attributes, drop_invalid)
     progress = progress or quiet
 
     with single_threaded_blas():
-        model, episodes, estimator, checks = assemble(demos, options, reader)
+        model, episodes, estimator, checks = assemble(demos, options, reader, progress)
         options.refuse_rest(
             f"here, on a {model.reward.kind} reward fitted by {method_name(estimator.method)} {episodes.world.where}"
         )
         reader.check_used()
-        estimate = estimator(model, episodes, progress).evaluated(episodes)
-        # Only a continuous attribute makes these two lines do anything: it may need more nodes of interpolation.
-        estimate, episodes = refined(estimator, estimate, episodes, progress)
-        model = model if model.reward.world is episodes.world else model.on(episodes.world)
+        estimate, episodes = settled(estimator, model, episodes, progress)
+        estimate, episodes = refined(estimator, estimate.evaluated(episodes), episodes, progress)
+        estimate = counted(estimate, episodes)
+        model = model if model.reward.world is episodes.world else model.following(episodes)
         for check in checks if estimate.diagnostics.trustworthy else ():
             estimate = check(estimator, model, episodes, estimate, progress)
         record = Record.of(episodes, estimate)

@@ -8,33 +8,7 @@ import polars as pl
 
 from ..kernels.jit import Array
 from ..results.fit import Fit
-from ..worlds.base import Behaviour, Forecaster, Outlook, same_rows
-
-Ask = Callable[[Behaviour], Forecaster]
-
-
-class Side:
-    """One world's outlook, as a function of the model's named parameters.
-
-    Values are in the reward's own units, or in those of the weight in the slot `units`.
-    """
-
-    def __init__(self, fit: Fit, ask: Ask, units: int | None = None) -> None:
-        self.fit = fit
-        self.units = units
-        self.forecasters = [ask(kind.behaviour) for kind in fit.kinds]
-        self.keys = self.forecasters[0].keys
-
-    def outlook(self, named_values: Array) -> Outlook:
-        model, values = self.fit.model, self.fit.estimate.values.copy()
-        values[model.named.positions] = named_values
-        rewards, shares = model.reward_values(values), model.shares(values)
-        contexts = zip(self.forecasters, rewards, model.choice_values(values), strict=True)
-        kinds = [forecaster.predict(model.reward.by_move(reward), choice) for forecaster, reward, choice in contexts]
-        value, amounts, probabilities = zip(*kinds, strict=True)
-        worth = shares if self.units is None else shares / np.abs(rewards[:, self.units])
-        mixed = None if probabilities[0] is None else shares @ np.array(probabilities)
-        return Outlook(float(worth @ value), shares @ np.array(amounts), mixed)
+from ..worlds.base import same_rows
 
 
 class Layout(NamedTuple):
@@ -58,7 +32,7 @@ def _shifts(fit: Fit, level: float) -> tuple[list[Array], float] | None:
     """Independent changes of the named parameters, of one standard error each, and how many make the interval."""
     named, spread = fit.model.named, fit.uncertainty(level)
     errors = np.sqrt(np.diag(spread.covariance))
-    varies = ~named.is_fixed & (named.is_weight | (errors > 0))
+    varies = ~named.is_fixed & (~named.is_share | (errors > 0))
     covariance = spread.covariance[np.ix_(varies, varies)]
     if not varies.any() or not np.isfinite(covariance).all():
         return None
@@ -71,7 +45,7 @@ def _shifts(fit: Fit, level: float) -> tuple[list[Array], float] | None:
 
 def _step(fit: Fit, shift: Array) -> float:
     """How much of a shift a slope is taken over. Best routes jump, so for them it is all of it."""
-    others = ~fit.model.named.is_weight
+    others = fit.model.named.is_share
     step = 1.0 if fit.log_likelihood is None else 1e-3
     room = 1 - fit.estimate.named_values[others]  # A discount must stay below 1.
     return min(step, (0.01 * room / np.maximum(np.abs(shift[others]), 1e-300)).min(initial=step))

@@ -12,7 +12,8 @@ from ..errors import InputError
 from ..kernels.jit import Array
 from ..options import Options
 from ..results.fit import Fit
-from .forecasts import Layout, Side, changes
+from ..results.side import Side
+from .forecasts import Layout, changes
 
 MOST_STEPS = 1000  # that episodes are followed for, unless more are asked for
 
@@ -31,7 +32,8 @@ class Question:
 
     def sides(self) -> list[Side]:
         fits = self.before, self.after
-        return [Side(fit, lambda behaviour: behaviour.forecaster(self.scope, self.reader), self.units) for fit in fits]
+        scope = self.scope.replacing(beside=[fit.world.plain for fit in fits])
+        return [Side.of(fit, scope, self.reader, self.units) for fit in fits]
 
     def _course(self) -> tuple[list[str], Callable[[Array], Array]]:
         """The quantities, and their totals as a function of the parameters: 2 × steps × quantities."""

@@ -93,6 +93,11 @@ def _of_kind(fit: Fit) -> Iterator[_Section]:
         maps = [_Picture(charts.reward_map(fit), "Lighter places are preferred.", wide=True)]
         with suppress(InputError, FitError):  # Not every world has it.
             maps.append(_Picture(charts.occupancy_map(fit), "Predicted use, in the long run.", wide=True))
+        with suppress(InputError):
+            if len(loops := fit.loops()):
+                maps.append(
+                    _Picture(charts.network_map(fit.world, loops), "The short loops that were damped.", wide=True)
+                )
         yield _Section("The reward on the map", "Where it pays to be, by the fitted reward.", pictures=maps)
 
 

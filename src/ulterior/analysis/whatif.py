@@ -18,14 +18,15 @@ from ..kernels.jit import Array
 from ..options import Options
 from ..results.fit import Fit
 from ..results.intervals import Interval
+from ..results.side import Side
 from ..results.summary import Shown, Summary, rounded
 from ..worlds.base import BaseWorld, Outlook
 from ..worlds.network.names import Place
-from ..worlds.network.sources import LinksLike
+from ..worlds.network.published import LinksLike
 from ..worlds.tabular.laws import Laws
 from ..worlds.tabular.planning import StartLike
 from ..worlds.tabular.world import FeatureTables
-from .forecasts import Layout, Side, changes
+from .forecasts import Layout, changes
 from .natural import Question
 
 MOST_GROUPS = 50
@@ -46,6 +47,8 @@ class WhatIf(Shown):
         warnings: Notes on the answer.
         world: The changed one.
         units: The feature that values are measured in, if any.
+        stranded: The demand that has no route in the changed world.
+        gap: With congestion, the larger relative gap of the two equilibria.
 
     Example:
         >>> ulterior.what_if(driving, change={"link": [7], "minutes": [3.0]}).table.columns
@@ -61,6 +64,8 @@ class WhatIf(Shown):
     warnings: tuple[str, ...]
     world: BaseWorld
     units: str | None
+    stranded: float
+    gap: float | None
     _question: Question
     _columns: list[str]  # that were set
 
@@ -141,12 +146,18 @@ class WhatIf(Shown):
         if not np.isnan(self.value_change.low):
             change += f" ({self.level:.0%} interval {low} to {high})"
         units = "" if self.units is None else f", in units of {self.units}"
-        facts = (("value an episode", f"{before} before, {after} after{units}"), ("change", change))
+        facts: tuple[tuple[str, str], ...] = (
+            ("value an episode", f"{before} before, {after} after{units}"),
+            ("change", change),
+        )
+        if self.gap is not None:
+            facts += (("relative gap", f"{self.gap:.2g}"),)
         shown = tuple((caption, rounded(table)) for caption, table in tables)
         return Summary("What if", facts=facts, tables=shown, warnings=self.warnings)
 
     def to_dict(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in ("value_before", "value_after", "actions", "table", "warnings")}
+        names = ("value_before", "value_after", "actions", "table", "stranded", "gap", "warnings")
+        values = {name: getattr(self, name) for name in names}
         return plain({"value_change": self.value_change._asdict(), **values, **self._natural()})
 
 
@@ -165,6 +176,7 @@ def what_if(
     start: StartLike = None,
     demand: "TableLike | None" = None,
     by: str | None = None,
+    congestion: Mapping[str, str] | None = None,
     steps: int | None = None,
     units: str | None = None,
     level: float = 0.95,
@@ -190,6 +202,7 @@ def what_if(
         start: The first state, or {state: probability}. By default episodes start as the demonstrations did.
         demand: Origin, destination, [demand] and perhaps attributes; by default the fitted trips.
         by: Whether its places are "link"s or "node"s.
+        congestion: {column: expression in `flow`}. Both worlds are then at their equilibria.
         steps: How many decisions `shares` follows each episode for; by default as many as the longest had.
         units: A feature, such as money, to measure values in.
         level: Of the intervals.
@@ -211,7 +224,7 @@ def what_if(
     tables = {"features": features, "transitions": transitions, "links": links, "turns": turns, "nodes": nodes}
     edits = Options(set=set or None, close=close, change=change, **tables)
     reader = Reader(columns, model.columns, encoding)
-    model, scope = model.for_demand(Options(start=start, demand=demand, by=by), reader)
+    model, scope = model.for_demand(Options(start=start, demand=demand, by=by, congestion=congestion), reader)
     changed = model.on(model.world.changed(edits, reader) if world is None else world)
     edits.refuse_rest(f"here, {model.world.where}" if world is None else "when the changed world is given whole")
     steps = Options(steps=steps).whole("steps", least=1) or None
@@ -251,6 +264,7 @@ def _answer(question: Question, sides: list[Side], columns: list[str], units: st
         return np.hstack([[[outlook.value] for outlook in outlooks], amounts, by_action])
 
     outlooks = [side.outlook(model.estimate.named_values) for side in sides]
+    gaps = [side.gap for side in sides]
     frame = changes(
         model, lambda values: flattened([side.outlook(values) for side in sides]), question.level, flattened(outlooks)
     )
@@ -262,6 +276,9 @@ def _answer(question: Question, sides: list[Side], columns: list[str], units: st
         used = listing(model.features.selection.columns) or "its own effects"
         notes.append(f"Nothing changes. The reward uses only {used}.")
     notes += model.world.differences(question.after.world)
+    notes += dict.fromkeys(sides[0].notes + sides[1].notes)
+    if sides[1].stranded:
+        notes.append("The values are those of the trips that both worlds serve.")
 
     size = len(layout.keys)
     table = layout.keys.hstack(frame[1 : 1 + size].fill_nan(None))
@@ -271,5 +288,15 @@ def _answer(question: Question, sides: list[Side], columns: list[str], units: st
     by_action = None if actions is None else actions.unique().sort().to_frame().hstack(frame[1 + size :].fill_nan(None))
     values = value_before, value_after, Interval(*interval)
     return WhatIf(
-        table, by_action, *values, question.level, tuple(notes), question.after.world, units, question, columns
+        table,
+        by_action,
+        *values,
+        question.level,
+        tuple(notes),
+        question.after.world,
+        units,
+        sides[1].stranded,
+        None if sides[0].congestion is None else max(gaps),
+        question,
+        columns,
     )

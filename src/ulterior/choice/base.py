@@ -19,11 +19,12 @@ BEST = "best"  # the rule of the margin methods, whose agents never err
 
 
 class Parameter(NamedTuple):
-    """A parameter of a choice rule. Each lies between 0 and 1."""
+    """A parameter of a choice rule."""
 
     name: str
     start: float
     scale: float = 1.0  # how many of its typical changes make 1
+    is_share: bool = True  # whether it lies between 0 and 1
 
 
 DISCOUNT = Parameter("discount", 0.5)

@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import FitError
 from ..kernels.jit import Array, PerThread
 from ..kernels.paths import Pairs, Paths
-from .base import Choice, Evaluation, Likelihood, Parameter, Slope, Tally
+from .base import Choice, Evaluation, Expansion, Likelihood, Parameter, Slope, Tally
 from .ways import Routing, Ways
 
 GAP = "gap_probability"
@@ -116,3 +116,16 @@ class TripEvaluation(Evaluation):
 
     def tally(self) -> Tally:
         return Tally.of(self.visits())
+
+
+class Shifted(Likelihood):
+    """Another likelihood, with something added to the reward of each move."""
+
+    def __init__(self, likelihood: Likelihood, offset: Array) -> None:
+        self.likelihood, self.offset, self.peaks = likelihood, offset, likelihood.peaks
+
+    def evaluate(self, reward: Array, parameters: Array, weights: Array, rough: float = 0.0) -> Evaluation | None:
+        return self.likelihood.evaluate(reward + self.offset, parameters, weights, rough)
+
+    def expansion(self, directions: Array, scale: Array, offset: Array | float) -> Expansion | None:
+        return self.likelihood.expansion(directions, scale, offset + self.offset)

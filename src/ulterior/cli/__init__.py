@@ -25,6 +25,7 @@ for panel, commands in {
         predicting.route,
         predicting.probability,
         predicting.flows,
+        predicting.skim,
         predicting.destination,
     ),
 }.items():

@@ -43,6 +43,7 @@ Attributes = Annotated[Path | None, typer.Option(help="A table by episode, trip 
 Given = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="An attribute's value, for everybody. Repeatable.")
 ]
+DropInvalid = Annotated[bool, typer.Option("--drop-invalid", help="Leave out, and count, trips that cannot be made.")]
 PICTURES = (".png", ".svg", ".pdf")
 
 

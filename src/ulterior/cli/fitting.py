@@ -12,6 +12,7 @@ from .common import (
     AsJson,
     Attributes,
     Columns,
+    DropInvalid,
     Encoding,
     Model,
     Seed,
@@ -95,14 +96,22 @@ def fit(
         float | None, option("For a track: the longest move between cells. Default: the longest seen.", TABULAR)
     ] = None,
     links: Annotated[
-        Path | None, option("link, from_node, to_node and features; or TNTP, GraphML, or a GMNS folder.", NETWORK)
+        Path | None, option("link, from_node, to_node and features; or TNTP, GraphML, GMNS or a GIS file.", NETWORK)
     ] = None,
     turns: Annotated[
         Path | None, option("from_link, to_link and features. Without it every turn is allowed.", NETWORK)
     ] = None,
     nodes: Annotated[Path | None, option("node, x, y: for turn angles and maps.", NETWORK)] = None,
     coordinates: Annotated[
-        str | None, option("`lonlat` or `projected`. By default the numbers decide.", NETWORK)
+        str | None, option("`lonlat`, `projected` or a code like EPSG:3035. Default: as the file says.", NETWORK)
+    ] = None,
+    mode: Annotated[str | None, option("The use, among the links' allowed_uses, that the trips are.", NETWORK)] = None,
+    drop_invalid: DropInvalid = False,
+    link_size_from: Annotated[
+        list[str] | None, option("Base weights of link_size. Default: the plain fit's.", NETWORK, metavar="NAME=WEIGHT")
+    ] = None,
+    nest: Annotated[
+        str | None, option("Nested recursive logit: what the scale at a link depends on.", NETWORK, metavar="A,B")
     ] = None,
     env: Annotated[str | None, option("A registered Gymnasium id.", SIMULATOR)] = None,
     steps: Annotated[int | None, option("Steps of the environment to learn from. Default 20,000.", SIMULATOR)] = None,
@@ -173,6 +182,7 @@ def fit(
     automatic = out.with_name(out.name + ".checkpoint") if env and out and not checkpoint else None
     given |= {"scaling": not no_scaling, "checkpoint": checkpoint or automatic}
     given |= {"features": features or None, "next": assignments(next, "--next")}
+    given["link_size_from"] = numbers(link_size_from, "--link-size-from")
     check_output(out, *given.values(), *(features or ()))
     with working() as progress, ExitStack() as stack:
         from .. import fitting

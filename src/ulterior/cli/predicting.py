@@ -1,5 +1,6 @@
 """The commands that predict: simulated episodes, what-ifs, routes and flows."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,21 +27,25 @@ from .common import (
 )
 
 if TYPE_CHECKING:
-    from ..worlds.network.routes import Routes
+    from ..results.fit import Fit
 
 Out = Annotated[Path | None, option("A table (.csv, .parquet, .md, .tex) or a map (.png, .svg, .pdf, .geojson).")]
 Kind = Annotated[int | None, option("Which kind of demonstrator, in a mixture.", min=1)]
 Demand = Annotated[Path | None, option("origin, destination, demand; or TNTP. Default: the fitted trips.")]
+Congestion = Annotated[
+    list[str] | None,
+    option("A column that depends on `flow`, as in `time=time*(1+0.15*(flow/capacity)**4)`.", metavar="NAME=EXPR"),
+]
 Places = Annotated[str, typer.Argument(help="Links or nodes in travel order, joined by commas.", show_default=False)]
 
 
-def _routes(path: Path, by: str | None, kind: int | None, given: list[str] | None) -> "Routes":
+def _kind(path: Path, kind: int | None, given: list[str] | None) -> "Fit":
     model = loaded(path, given)
     if not model.is_mixture and kind is not None:
         raise InputError("--kind is for mixtures.")
     if model.is_mixture and (kind is None or kind > len(model.kinds)):
         raise InputError(f"{path} is a mixture: choose --kind from 1 to {len(model.kinds)}.")
-    return model.kinds[(kind or 1) - 1].routes(by)
+    return model.kinds[(kind or 1) - 1]
 
 
 def simulate(
@@ -80,6 +85,7 @@ def what_if(
     start: Annotated[str | None, option("The first state. Default: as the demonstrations began.")] = None,
     demand: Demand = None,
     by: By = None,
+    congestion: Congestion = None,
     given: Given = None,
     steps: Annotated[int | None, option("How many decisions to follow each episode for.")] = None,
     units: Annotated[str | None, option("A feature, such as money, to measure values in.")] = None,
@@ -113,6 +119,7 @@ def what_if(
             start=start,
             demand=demand,
             by=by,
+            congestion=assignments(congestion, "--congestion"),
             columns=column_names(column),
             encoding=encoding,
         )
@@ -142,7 +149,7 @@ def route(
         raise InputError("--seed has no effect without --samples.")
     check_output(out, model)
     with working():
-        routes = _routes(model, by, kind, given)
+        routes = _kind(model, kind, given).routes(by)
         if samples is None:
             table = routes.best(origin, destination)
         else:
@@ -157,7 +164,7 @@ def probability(
     import math
 
     with working():
-        value = _routes(model, by, kind, given).log_probability(places.split(","))
+        value = _kind(model, kind, given).routes(by).log_probability(places.split(","))
     if as_json:
         print_json({"probability": math.exp(value), "log_probability": value})
     else:
@@ -168,6 +175,9 @@ def flows(
     model: Model,
     demand: Demand = None,
     by: By = None,
+    congestion: Congestion = None,
+    using: Annotated[str | None, option("Count only the trips that use one of these links.", metavar="A,B")] = None,
+    by_turn: Annotated[bool, option("Give the flow of each turn.", None, "--by-turn")] = False,
     given: Given = None,
     column: Columns = None,
     encoding: Encoding = None,
@@ -177,11 +187,42 @@ def flows(
     """The expected flow on every link, for a table of origin-destination demand."""
     check_output(out, model, demand)
     with working():
+        from ..data.plain import plain
         from ..data.reader import Reader
+        from ..options import Options
 
         fit = loaded(model, given)
-        result = fit.read_flows(demand, by, Reader(column_names(column), encoding=encoding))
-    emit(result, out, as_json, fit.world)
+        laws, links = assignments(congestion, "--congestion"), using.split(",") if using else None
+        options = Options(demand=demand, by=by, congestion=laws, using=links, by_turn=by_turn or None)
+        table, side = fit.assigned(options, Reader(column_names(column), encoding=encoding))
+    for note in side.notes + [f"The equilibrium's relative gap is {side.gap:.2g}."] * bool(laws):
+        print(note, file=sys.stderr)
+    if out is not None or not as_json:
+        emit(table, out, world=None if by_turn else fit.world, column="flow")
+    if as_json:
+        print_json(plain({"rows": table, "gap": side.gap if laws else None, "stranded": side.stranded}))
+
+
+def skim(
+    model: Model,
+    demand: Demand = None,
+    by: By = None,
+    congestion: Congestion = None,
+    kind: Kind = None,
+    given: Given = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    out: Annotated[Path | None, option("A table: .csv, .parquet, .md or .tex.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Each origin-destination pair's logsum, and its expected total of each feature."""
+    check_output(out, model, demand)
+    with working():
+        fit, laws = _kind(model, kind, given), assignments(congestion, "--congestion")
+        if laws and kind is not None:
+            raise InputError("--congestion comes from all kinds together, and a skim is for one.")
+        table = fit.skim(demand, by, congestion=laws, columns=column_names(column), encoding=encoding)
+    emit(table, out, as_json)
 
 
 def destination(
@@ -195,5 +236,5 @@ def destination(
 ) -> None:
     """The likely destinations of a trip that began like this, among those of the fitted trips."""
     with working():
-        table = _routes(model, by, kind, given).destinations(places.split(","))
+        table = _kind(model, kind, given).routes(by).destinations(places.split(","))
     emit(table.head(top), None, as_json)

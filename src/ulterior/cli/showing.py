@@ -13,6 +13,7 @@ from .common import (
     AsJson,
     Attributes,
     Columns,
+    DropInvalid,
     Encoding,
     Given,
     Model,
@@ -49,6 +50,8 @@ TABLES: Tables = {
     "parameters": lambda fit: fit.parameter_table(),
     "coefficients": lambda fit: fit.coefficients(),
     "covariance": lambda fit: fit.covariance(),
+    "loops": lambda fit: fit.loops(),
+    "irregularities": lambda fit: fit.irregularities,
     "rounds": lambda fit: fit.rounds,
     "membership": lambda fit: fit.membership,
 }
@@ -122,6 +125,7 @@ def score(
     model: Model,
     demos: Annotated[Path, typer.Argument(help="Episodes or trips, usually held out.", show_default=False)],
     attributes: Attributes = None,
+    drop_invalid: DropInvalid = False,
     column: Columns = None,
     encoding: Encoding = None,
     out: Annotated[Path | None, option("Write each episode's own score here.")] = None,
@@ -130,7 +134,9 @@ def score(
     """Measure how well a model predicts episodes or trips."""
     check_output(out, model, demos, attributes)
     with working():
-        result = loaded(model).score(demos, attributes=attributes, columns=column_names(column), encoding=encoding)
+        result = loaded(model).score(
+            demos, attributes=attributes, drop_invalid=drop_invalid, columns=column_names(column), encoding=encoding
+        )
     if out is not None:
         emit(result.by_episode, out)
     common.show(result, as_json)

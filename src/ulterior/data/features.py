@@ -203,7 +203,9 @@ class Features:
             spread = np.linalg.norm(values - mean) / np.sqrt(len(values))
             return spread if spread > 1e-12 * abs(mean) else abs(mean) or 1.0
 
-        return np.array(in_parallel(of, list(self.values), self.values.size > 2**22), float)
+        spreads, selection = in_parallel(of, list(self.values), self.values.size > 2**22), self.selection
+        known = (self.world.typical_size(selection.formulas.get(term.column, term.column)) for term in selection.terms)
+        return np.array([size or spread for size, spread in zip(known, spreads, strict=True)], float)
 
 
 def _without_redundant_bases(features: Features) -> Selection:

@@ -17,6 +17,7 @@ ROLES = (
     "episode", "step", "state", "action", "next_state", "terminated", "weight", "frequency", "person", "chosen",
     "available", "probability", "policy", "trip", "link", "node", "from_node", "to_node", "from_link", "to_link",
     "directed", "x", "y", "length", "origin", "destination", "demand", "obs", "u", "v", "key",
+    "direction", "geometry", "allowed_uses",
 )  # fmt: skip
 Names = Mapping[str, str | Sequence[str]]
 
@@ -38,6 +39,7 @@ class Reader:
         remembered: Names | None = None,
         encoding: str | None = None,
         attributes: "TableLike | None" = None,
+        drop_invalid: bool = False,
     ) -> None:
         require_unforked()
         known, given = _by_role(remembered), _by_role(columns)
@@ -48,6 +50,7 @@ class Reader:
         self._new = {role: names for role, names in given.items() if names != known.get(role)}
         self._found: set[str] = set()
         self._read_text = False
+        self._drop_invalid, self._read_trips = drop_invalid, False
         try:
             codecs.decode(b"", encoding or "utf-8").encode()
         except (LookupError, AttributeError, TypeError, ValueError):
@@ -87,6 +90,11 @@ class Reader:
         self.joined = attributes.other_than(on)
         return table.joined(attributes, on)
 
+    def drops_invalid(self) -> bool:
+        """Whether trips that cannot be made are to be left out."""
+        self._read_trips = True
+        return self._drop_invalid
+
     def check_used(self) -> None:
         """Refuse a column name or an encoding that had no effect."""
         for role, names in self._new.items():
@@ -97,5 +105,7 @@ class Reader:
                 raise InputError(f"{option}: only a state can be made of several columns.")
             if role not in self._found:
                 raise InputError(f"{option}: no table has the column {listing(names or [role])}.")
+        if self._drop_invalid and not self._read_trips:
+            raise InputError("`drop_invalid` has no effect, since it is for trips on a network.")
         if self.encoding is not None and not self._read_text:
             raise InputError("`encoding` has no effect, since no table is a text file.")

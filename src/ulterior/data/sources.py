@@ -97,11 +97,19 @@ class Featured:
         """Features × moves, less any part that plainly changes no choice."""
         return features
 
+    def typical_size(self, text: str) -> float | None:
+        """Of an expression whose values by move do not show it."""
+        return None
+
     def find(self, column: str) -> Source | None:
         found = [source for source in self.sources if column in source.table]
         if len(found) > 1:
             first, second = (source.table.name for source in found[:2])
-            raise InputError(f"Both {first} and {second} have a column {column!r}. Rename one.")
+            names = [
+                name for name in (f"link_{column}", f"turn_{column}") if any(name in source.table for source in found)
+            ]
+            remedy = f"Say which, as {' or '.join(map(repr, names))}." if len(names) == 2 else "Rename one."
+            raise InputError(f"Both {first} and {second} have a column {column!r}. {remedy}")
         return (
             found[0] if found else next((make() for n, make in self.built_in().items() if key(n) == key(column)), None)
         )

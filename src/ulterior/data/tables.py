@@ -81,7 +81,8 @@ class Table:
         return replace(self, frame=pl.DataFrame([self.frame[name] for name in self.other_than(*columns)]))
 
     def with_columns(self, **columns: pl.Series | Array | int) -> "Table":
-        return replace(self, frame=self.without(*columns).frame.with_columns(**columns))
+        frame = self.frame.with_columns(**columns)
+        return replace(self, frame=pl.DataFrame([frame[name] for name in (*self.other_than(*columns), *columns)]))
 
     def error(self, row: SupportsIndex, problem: str) -> InputError:
         line = self.lines + row.__index__() if isinstance(self.lines, int) else self.lines[row]

@@ -136,7 +136,7 @@ class DynamicsError:
 def _moved(surface: Surface[Position], position: Position, step: Array, information: Array) -> Position | None:
     """After one step, unless that leaves a parameter's range, or the parabola by which the step was worked out."""
     named, point = surface.model.named, position.point + step
-    others = surface.values(point)[named.positions[~named.is_weight]]
+    others = surface.values(point)[named.positions[named.is_share]]
     moved = surface.at(point) if ((others >= 0) & (others < 1)).all() else None
     foreseen = step @ information @ step / 2
     return moved if moved and position.value - moved.value < 1.5 * foreseen + surface.demos.mean_weight else None

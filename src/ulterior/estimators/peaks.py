@@ -37,8 +37,14 @@ def _costly_points(objective: Objective) -> Iterator[Array]:
                 yield coordinates.point(weights)
 
 
-def _feasible_starts(objective: Objective) -> Iterator[Array]:
-    """Zero, and then points at which the values are finite though they are not at zero."""
+def feasible_starts(objective: Objective) -> Iterator[Array]:
+    """What the world hints at, zero, and then points at which the values are finite though they are not at zero."""
+    model, hints = objective.model, objective.demos.world.hints
+    if hints:
+        values = model.start
+        for name in hints.keys() & model.slots.keys() - model.fixed.keys():
+            values[model.slots[name]] = hints[name]
+        yield objective.coordinates.point(values)
     yield np.zeros(len(objective.coordinates.free))
     for point in _costly_points(objective):
         if objective.at(point) is not None:
@@ -57,7 +63,7 @@ def climb(
         f"every step, with the built-in feature {objective.demos.world.constant!r} in `use`, or leave it unfixed."
     )
     failures = 0
-    for starts in ([] if start is None else [start], _feasible_starts(objective)):
+    for starts in ([] if start is None else [start], feasible_starts(objective)):
         for point in starts:
             try:
                 optimum = maximise(objective, point, most, progress, loose)

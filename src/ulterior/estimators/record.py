@@ -52,6 +52,7 @@ class Record:
     membership: pl.DataFrame | None = None  # and by episode, the posterior of each
     design: Design = field(default_factory=Design)
     units: float = 0  # the number of people or, without them, of episodes
+    irregularities: pl.DataFrame | None = None
 
     @classmethod
     def of(cls, demos: Demonstrations, estimate: Estimate) -> "Record":
@@ -85,7 +86,9 @@ class Record:
     @classmethod
     def _bare(cls, demos: Demonstrations) -> Self:
         record = cls(*sizes(demos), demos.digest, demos.starts(), demos.notes, demos.gaps)
-        return replace(record, design=demos.design, units=demos.design.size(demos.weights))
+        return replace(
+            record, design=demos.design, units=demos.design.size(demos.weights), irregularities=demos.irregularities
+        )
 
     def _with_likelihoods(self, demos: Demonstrations, by_episode: Array, total: float) -> Self:
         counted = np.flatnonzero(demos.weights * demos.lengths)

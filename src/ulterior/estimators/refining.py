@@ -1,4 +1,4 @@
-"""Where rewards are interpolated between contexts, finding how many nodes make the likelihood exact."""
+"""Finding how many nodes of an interpolation, or how wide a corridor, makes the likelihood exact."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def fine_enough(estimate: Estimate, demos: Demonstrations) -> Demonstrations:
     while (finer := demos.finer()) is not None:
         coarse = _by_episode(estimate, demos) if coarse is None else coarse
         fine = _by_episode(estimate, finer)
-        if np.linalg.norm(fine - coarse) / fine.size < TOLERANCE:
+        if np.linalg.norm(fine - coarse) / fine.size < TOLERANCE and np.abs(fine - coarse).max() < demos.tolerance:
             break
         demos, coarse = finer, fine
     return demos

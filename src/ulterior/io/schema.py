@@ -32,7 +32,7 @@ _SELECTION = "columns levels formulas categories whole"
 _APPRENTICE = "shares weights policy step move visits"
 _RECORD = (
     "episodes decisions digest notes gaps log_likelihood uniform_log_likelihood by_episode least_likely totals "
-    "membership units"
+    "membership units irregularities"
 )
 _REWARDS: dict[str, tuple[type[Reward], str]] = {
     "linear": (LinearReward, ""),
@@ -87,7 +87,7 @@ def save(saved: Saved, world: BaseWorld, path: FilePath) -> None:
     document = {
         "world": worlds.write(world, reward.features.selection),
         "reward": _write_reward(reward),
-        "choice": {"rule": model.choice.rule, "parameters": model.choice.names},
+        "choice": _write_choice(model.choice),
         "kinds": model.population.contexts,
         "prior": pick(model.prior, "ridge penalty"),
         "fixed": model.fixed,
@@ -107,9 +107,17 @@ def save(saved: Saved, world: BaseWorld, path: FilePath) -> None:
     archive.write(document, path)
 
 
+def _write_choice(choice: Choice) -> Document:
+    unbounded = [parameter.name for parameter in choice.parameters if not parameter.is_share]
+    return {"rule": choice.rule, "parameters": choice.names, "unbounded": unbounded}
+
+
 def _read_choice(section: Document, values: Array) -> Choice:
     """Each parameter starts at the value that it has."""
-    return Choice(section["rule"], tuple(map(Parameter, section["parameters"], values.tolist())))
+    pairs, unbounded = zip(section["parameters"], values.tolist(), strict=False), section.get("unbounded", ())
+    return Choice(
+        section["rule"], tuple(Parameter(name, value, is_share=name not in unbounded) for name, value in pairs)
+    )
 
 
 def _read(document: Document, options: Options) -> Saved:

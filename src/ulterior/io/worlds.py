@@ -1,16 +1,23 @@
 """Each kind of world's section of a model file. It holds only the feature columns that are in use."""
 
+import re
+from typing import cast
+
+import polars as pl
+
 from ..data.archive import Document
 from ..data.expressions import mentioned
 from ..data.features import Selection
 from ..data.labels import Ids
 from ..data.sources import ABSENT, ZERO, Source
-from ..data.tables import Table
+from ..data.tables import Table, key
 from ..errors import InputError
 from ..kernels.dynamics import Dynamics
 from ..worlds.base import BaseWorld
 from ..worlds.choices.world import Choices
 from ..worlds.field.world import Field
+from ..worlds.network.geometry import Shapes
+from ..worlds.network.streets import Loops
 from ..worlds.network.world import Network
 from ..worlds.tabular.coding import Coding
 from ..worlds.tabular.ground import Ground
@@ -18,6 +25,7 @@ from ..worlds.tabular.history import with_past
 from ..worlds.tabular.process import Motion, Past, Process, Seen
 from ..worlds.tabular.rules import ruled
 from ..worlds.tabular.world import World
+from ..worlds.tailored.world import Tailored
 from ..worlds.varied.world import Varied
 from .keys import pick, rebuilt
 
@@ -28,6 +36,9 @@ _FIELD = "cells parts discount has_turns notes"
 _CHOICES = "bounds episode has_column available notes"
 _VARIED = "pieces categories fineness"
 _NETWORK = "links nodes ends listed_turns zones opposite coordinates geographic closed available turning history notes"
+_ON_STREETS = "crs mode losses"
+_TAILORED = "own nests guide sized_from least"
+_FOR_CONGESTION = r".*capacity.*|lanes|b|power|(vdf_)?(alpha|beta)|(free_)?speed"  # kept though the reward needs none
 
 
 def _write_source(source: Source | None, selection: Selection, *others: str) -> Document | None:
@@ -94,23 +105,44 @@ def _read_tabular(section: Document) -> Process:
     return with_past(past, Dynamics(**history["dynamics"]), history["states"])
 
 
-def _write_network(network: Network, selection: Selection) -> Document:
-    conditions = mentioned([network.available or ""])
+def _write_network(network: Network, selection: Selection, *others: str) -> Document:
+    names = [*mentioned([network.available or ""]), *others]
     lengths = () if network.lengths is None else ("length",)
+    columns = network.link_features.table
+    for_congestion = [
+        name
+        for name in columns.frame.columns
+        if re.fullmatch(_FOR_CONGESTION, key(name)) and _is_numeric(columns, name)
+    ]
     return {
-        **pick(network, _NETWORK),
-        "link_features": _write_source(network.link_features, selection, *conditions, *lengths),
-        "turn_features": _write_source(network.turn_features, selection, *conditions),
+        **pick(network, f"{_NETWORK} {_ON_STREETS}"),
+        "link_features": _write_source(network.link_features, selection, *names, *lengths, *for_congestion),
+        "turn_features": _write_source(network.turn_features, selection, *names),
+        "node_features": _write_source(network.node_features, selection, *names, "zone_id"),
+        "shapes": pick(network.shapes, "bounds points"),
+        "loops": pick(network.loops, "links cluster damping traversals"),
     }
 
 
+def _is_numeric(table: Table, column: str) -> bool:
+    return table[column].cast(pl.Float64, strict=False).null_count() == table[column].null_count()
+
+
 def _read_network(section: Document) -> Network:
-    by_turn = section["turn_features"]
+    by_turn, by_node = section["turn_features"], section.get("node_features")
     return Network(
         **{key: section[key] for key in _NETWORK.split()},
+        **{key: section[key] for key in _ON_STREETS.split() if key in section},
         link_features=_read_source(section["link_features"], len(section["links"])),
         turn_features=None if by_turn is None else _read_source(by_turn, section["listed_turns"].shape[1]),
+        node_features=None if by_node is None else _read_source(by_node, len(section["nodes"])),
+        shapes=rebuilt(Shapes, section.get("shapes")),
+        loops=rebuilt(Loops, section.get("loops")),
     )
+
+
+def _read_tailored(section: Document) -> Tailored:
+    return Tailored(_read_network(section["base"]), **{key: section[key] for key in _TAILORED.split()})
 
 
 def _write_choices(world: Choices, selection: Selection) -> Document:
@@ -155,6 +187,9 @@ def write(world: BaseWorld, selection: Selection) -> Document:
     if isinstance(world, Varied):
         parts = {"base": write(world.base, selection), "attributes": world.attributes.frame}
         return {"type": "varied", **parts, **pick(world, _VARIED)}
+    if isinstance(world, Tailored):
+        base = _write_network(cast(Network, world.base), selection, *world.mentions)
+        return {"type": "tailored", "base": base, **pick(world, _TAILORED)}
     if isinstance(world, Choices):
         return {"type": "choices", **_write_choices(world, selection)}
     if isinstance(world, Field):
@@ -181,5 +216,6 @@ def read(section: Document) -> BaseWorld:
         "choices": _read_choices,
         "field": _read_field,
         "varied": _read_varied,
+        "tailored": _read_tailored,
     }
     return readers[section["type"]](section)

@@ -26,7 +26,7 @@ def _expect(indptr: Array, indices: Array, weights: Array, pair: int, x: Array) 
 
 
 @helper
-def _exponentiate(x: Array, start: Index, stop: Index) -> None:
+def exponentiate(x: Array, start: Index, stop: Index) -> None:
     for i in range(start, stop, 8):
         store(at(x, i), stop - i, exp(load(at(x, i), stop - i)))
 
@@ -51,7 +51,7 @@ def optimistic_q(rows: Rows, chances: Array, reward: Array, after: Array, q: Arr
         for entry in range(indptr[pair], indptr[pair + 1]):
             weights[entry] = after[indices[entry]] - best
         q[pair] = reward[pair] + best
-    _exponentiate(weights, np.int64(indptr[start]), np.int64(indptr[stop]))
+    exponentiate(weights, np.int64(indptr[start]), np.int64(indptr[stop]))
     for pair in range(start, stop):
         mean = 0.0
         for entry in range(indptr[pair], indptr[pair + 1]):
@@ -72,7 +72,7 @@ def soften(first: Array, q: Array, values: Array, policy: Array, span: Span) -> 
         for pair in range(first[s], first[s + 1]):
             policy[pair] = q[pair] - best
         values[s] = best
-    _exponentiate(policy, np.int64(first[span[0]]), np.int64(first[span[1]]))
+    exponentiate(policy, np.int64(first[span[0]]), np.int64(first[span[1]]))
     for s in range(span[0], span[1]):
         mass = 0.0 if first[s] < first[s + 1] else 1.0
         for pair in range(first[s], first[s + 1]):

@@ -187,6 +187,30 @@ class Paths:
         unit[origin] = 0.0
         return self._solvers[LOG].solve(unit, True)[:, 0] if self._ready(LOG) else None
 
+    def resolved(self, values: Array, transposed: bool = False) -> Array | None:
+        """(I − M)⁻¹ values; None if the sums are infinite or overflow."""
+        if self.rewards.max() > 50 or not self._ready(SUM):
+            return None
+        result = self._solvers[SUM].solve(np.repeat(values[:, None], 8, axis=1), transposed)[:, 0]
+        return result if np.isfinite(result).all() else None
+
+    def spread(self, starts: Array, ends: Array) -> tuple[Array, Array] | None:
+        """For eight destinations, and vertices × 8 of trips that start toward each: flows by vertex, and log Z."""
+        for algebra in (SUM, LOG):
+            if self.rewards.max() > 50 * (1 + 1e9 * algebra) or not self._ready(algebra):
+                continue
+            solver, units = self._solvers[algebra], np.full((self.graph.size, 8), 0.0 if algebra == SUM else -np.inf)
+            units[ends, np.arange(len(ends))] = algebra == SUM
+            sums = solver.solve(units)
+            if algebra == LOG:
+                with np.errstate(invalid="ignore"):
+                    seeds = np.where(sums > -np.inf, _log(starts) - sums, -np.inf)
+                return np.exp(solver.solve(seeds, True) + sums), sums
+            found = sums[starts > 0]
+            if ((found > 1 / _RANGE) & (found < _RANGE)).all():
+                return solver.solve(starts / np.where(starts > 0, sums, 1), True) * sums, _log(sums)
+        return None
+
     def connected(self, pairs: Pairs) -> Array:
         """Whether each pair has a path."""
         other = Paths(self.graph)

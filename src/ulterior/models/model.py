@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..choice.base import Choice
+from ..choice.base import DISCOUNT, Choice
 from ..data.design import Design
 from ..data.features import finite_weight, position
 from ..data.sources import NEXT
@@ -19,7 +19,7 @@ from ..data.tables import key
 from ..errors import InputError
 from ..kernels.jit import Array
 from ..rewards.base import Reward
-from ..worlds.base import BaseWorld
+from ..worlds.base import BaseWorld, Demonstrations
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,9 @@ class Named(NamedTuple):
 
     names: tuple[str, ...]
     positions: Array  # in the whole vector
-    is_weight: Array  # the others lie between 0 and 1
+    is_weight: Array
     is_fixed: Array
+    is_share: Array  # whether it lies between 0 and 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,14 +110,26 @@ class Model:
         """With these parameters held, too. The names are the user's, in any case."""
         names = (*self.reward.names, *self.choice.names)
         fixed = {names[position(name, names)]: finite_weight(name, value) for name, value in values.items()}
-        for name in fixed.keys() & self.choice.names:
+        for name in fixed.keys() & self._shares:
             if not 0 < fixed[name] < 1:
                 raise InputError(f"`fix`: {name} is {fixed[name]}; it must lie between 0 and 1.")
         return replace(self, fixed={**self.fixed, **fixed})
 
+    @property
+    def _shares(self) -> set[str]:
+        return {parameter.name for parameter in self.choice.parameters if parameter.is_share}
+
     def on(self, world: BaseWorld) -> Self:
         """With the features of another version of its world, in which its parameters stay as they are."""
         return replace(self, reward=self.reward.on(world, self.reward.start)[0])
+
+    def following(self, demos: Demonstrations) -> Self:
+        """In the world of some demonstrations, which may call for fewer of its rule's parameters than before."""
+        if DISCOUNT.name in self.choice.names:
+            return self.on(demos.world)
+        choice = demos.choice(self.choice.rule)
+        fixed = {name: value for name, value in self.fixed.items() if name in (*self.reward.names, *choice.names)}
+        return replace(self.on(demos.world), choice=choice, fixed=fixed)
 
     def arriving_in(self, world: BaseWorld) -> Self:
         """For other dynamics, which change only the features that are paid on arrival, and the histories."""
@@ -147,13 +160,15 @@ class Model:
                 context * self.width + slot,
                 slot < self.reward_size,
                 name in self.fixed,
+                name in self._shares,
             )
             for context in range(population.contexts)
             for name, slot in self.slots.items()
         ]
-        rows += [(name, population.contexts * self.width + i, False, False) for i, name in enumerate(population.names)]
-        names, positions, is_weight, is_fixed = zip(*rows, strict=True) if rows else ((), (), (), ())
-        return Named(names, np.array(positions, int), np.array(is_weight, bool), np.array(is_fixed, bool))
+        first = population.contexts * self.width
+        rows += [(name, first + i, False, False, True) for i, name in enumerate(population.names)]
+        names, positions, *flags = zip(*rows, strict=True) if rows else ((),) * 5
+        return Named(names, np.array(positions, int), *(np.array(flag, bool) for flag in flags))
 
     @property
     def start(self) -> Array:

@@ -82,6 +82,8 @@ class Evaluated(Position):
 class Objective(Surface[Evaluated]):
     """For one context. `steady` is a slight ridge on the weights, which keeps undetermined ones from drifting."""
 
+    offset: Array | float = 0.0  # added to the reward of each move, where there is no expansion
+
     def __init__(
         self, model: Model, demos: Demonstrations, coordinates: Coordinates | None = None, steady: float = 0.0
     ) -> None:
@@ -160,7 +162,7 @@ class Objective(Surface[Evaluated]):
         else:
             size = self.model.reward_size
             rewards, pullback = self.model.reward(values[None, :size])
-            evaluation = self.likelihood.evaluate(rewards[0], values[size:], weights, rough)
+            evaluation = self.likelihood.evaluate(rewards[0] + self.offset, values[size:], weights, rough)
         if evaluation is None or not np.isfinite(evaluation.total):
             return None
         return Evaluated(point, evaluation.total - self._penalty(point, values), evaluation.total, evaluation, pullback)

@@ -63,7 +63,8 @@ class Behaving(Estimates):
             ['state', 'action', 'reward']
         """
         reward = self.reward
-        return self.world.pairs.with_columns(reward=np.array(reward))
+        pairs = self.world.pairs
+        return pairs.with_columns(reward=np.array(reward)).drop_nulls(pairs.columns[-1])
 
     def places(self) -> pl.DataFrame:
         """Rank a tabular world's states by `preference`: the log of Σ exp r over their actions.
@@ -266,32 +267,6 @@ class Behaving(Estimates):
             [0, 1, 2]
         """
         return self.behaviour.routes(by)
-
-    def flows(self, demand: "TableLike | None" = None, by: str | None = None) -> pl.DataFrame:
-        """Each link's expected flow on a network, of all kinds of traveller together.
-
-        Args:
-            demand: Origin, destination, [demand] and perhaps attributes; by default the fitted trips.
-            by: Whether its places are "link"s or "node"s.
-
-        Returns:
-            Link and flow.
-
-        Example:
-            >>> round(driving.flows()["flow"].sum()) == len(trips)
-            True
-        """
-        return self.read_flows(demand, by, Reader())
-
-    def read_flows(self, demand: "TableLike | None", by: str | None, reader: Reader) -> pl.DataFrame:
-        fit, scope = self.for_demand(Options(demand=demand, by=by), reader)
-        forecasters = [kind.behaviour.forecaster(scope, reader) for kind in fit.kinds]
-        if not forecasters[0].adds_up:
-            raise InputError(f"Routes and flows are for networks, and this model was fitted {self.world.where}.")
-        reader.check_used()
-        kinds = zip(forecasters, fit.kinds, strict=True)
-        flows = [forecaster.predict(kind.reward, kind.parameters).amounts for forecaster, kind in kinds]
-        return forecasters[0].keys.with_columns(flow=np.array(self.shares) @ flows)
 
     def simulate(self, episodes: int, *, steps: int | None = None, seed: int | None = None) -> pl.DataFrame:
         """Draw episodes or trips, with starts and lengths (or destinations) drawn from the demonstrations'.

@@ -101,7 +101,7 @@ class Estimates(Parts):
         """2 × named parameters."""
         named = self.model.named
         bounds = self.uncertainty(level, kind).bounds(self.estimate.named_values)
-        bounds[:, ~named.is_weight] = bounds[:, ~named.is_weight].clip(0, 1)
+        bounds[:, named.is_share] = bounds[:, named.is_share].clip(0, 1)
         for name, ends in self.estimate.uncertainty.profiles.items():
             if level == 0.95 and kind is None and self.record.design.is_plain:
                 bounds[:, named.names.index(name)] = ends
@@ -185,7 +185,7 @@ class Estimates(Parts):
         spread, values, named = self.uncertainty(), self.estimate.named_values, self.model.named
         errors = np.sqrt(np.diag(spread.covariance))
         # For the others, 0 is the edge of their range, where this test does not hold.
-        z = np.divide(values, errors, out=np.full(len(values), np.nan), where=named.is_weight & (errors > 0))
+        z = np.divide(values, errors, out=np.full(len(values), np.nan), where=~named.is_share & (errors > 0))
         low, high = self.bounds()
         columns = {
             "estimate": values.copy(),

@@ -1,4 +1,4 @@
-"""The one result. Its methods are grouped by job: `parts`, `estimates`, `behaving`, `acting`, and the rest here."""
+"""The one result. Its methods are grouped by job: in `parts`, `estimates`, `behaving`, `acting`, `traffic` and here."""
 
 from typing import Any
 
@@ -12,9 +12,10 @@ from .acting import Acting
 from .describe import describe, to_dict
 from .score import Score, score
 from .summary import Shown, Summary
+from .traffic import Traffic
 
 
-class Fit(Acting, Shown):
+class Fit(Acting, Traffic, Shown):
     """A fitted model, its world, and the evidence for it: what `fit` and `load` return.
 
     It is immutable, threads may share it, and it may be copied and pickled. Its tables are Polars data frames.
@@ -33,9 +34,10 @@ class Fit(Acting, Shown):
         encoding: str | None = None,
         whole: bool = False,
         attributes: "TableLike | None" = None,
+        drop_invalid: bool = False,
     ) -> Demonstrations:
         """Demonstrations in this model's world, under its column names and bins; if `whole`, with no move left out."""
-        reader = Reader(columns, self.columns, encoding, attributes)
+        reader = Reader(columns, self.columns, encoding, attributes, drop_invalid)
         read = self.world.read(demos, reader, held_out=not whole)
         reader.check_used()
         return read
@@ -45,6 +47,7 @@ class Fit(Acting, Shown):
         demos: DemosLike,
         *,
         attributes: "TableLike | None" = None,
+        drop_invalid: bool = False,
         columns: Names | None = None,
         encoding: str | None = None,
     ) -> Score:
@@ -53,6 +56,7 @@ class Fit(Acting, Shown):
         Args:
             demos: As for `fit`. They are read under the model's column names and bins.
             attributes: As for `fit`, if the reward needs any that `demos` lacks.
+            drop_invalid: As for `fit`.
             columns: Other names for this table's columns.
             encoding: That of a text file which is not UTF-8.
 
@@ -64,7 +68,7 @@ class Fit(Acting, Shown):
             >>> round(model.score(demos).log_likelihood - model.log_likelihood, 6) == 0
             True
         """
-        return score(self, self.read(demos, columns, encoding, attributes=attributes))
+        return score(self, self.read(demos, columns, encoding, attributes=attributes, drop_invalid=drop_invalid))
 
     def summary(self) -> Summary:
         return describe(self)

@@ -118,8 +118,13 @@ class Demonstrations(ABC):
         return replace(self, labels=labels, weights=self.weights[episodes], design=design, rows=None)
 
     def finer(self) -> Self | None:
-        """With more nodes, if their rewards are interpolated."""
+        """With more nodes, if their rewards are interpolated, or with wider corridors."""
         return None
+
+    @property
+    def tolerance(self) -> float:
+        """The most by which `finer` ones may change any one episode's log-likelihood."""
+        return np.inf
 
     def under(self, parameters: Parameters) -> Self:
         return replace(self, world=self.world.under(parameters))
@@ -156,6 +161,33 @@ class Demonstrations(ABC):
     def unseen_share(self) -> float:
         """If a world has only the moves seen: the chance that a further step is none of them."""
         return 0.0
+
+    @property
+    def irregularities(self) -> pl.DataFrame | None:
+        """Where the episodes are not what the world would make."""
+        return None
+
+    # What a first fit may show about a network. Their types are the network's own.
+
+    def loop_finder(self) -> Any:
+        """None where no loop can make the values infinite."""
+        return None
+
+    def damped(self, loops: Any) -> Self:
+        raise NotImplementedError
+
+    def revised(self, reward: Array, parameters: Parameters) -> Self | None:
+        """With a better account of how their places go unrecorded, if this reward shows one."""
+        return None
+
+    @property
+    def further_parameters(self) -> int:
+        """How many that account and the dampings have, beyond the rule's own."""
+        return 0
+
+    def refilled(self, reward: Array) -> Self | None:
+        """For a margin method: with their gaps filled by the best ways under a reward, if those are others."""
+        return None
 
     def cloning(self, counts: Array, onward: float) -> tuple[Self, Array] | None:
         """Demonstrations and a reward whose likelihood is that of repeating moves as often as `counts` has them.
@@ -203,6 +235,9 @@ class Forecaster(NamedTuple):
     keys: pl.DataFrame
     predict: Callable[[Array, Parameters], Outlook]
     adds_up: bool = False  # whether the amounts are totals over the episodes, and not their mean
+    served: float = 1.0  # the share of the episodes that have a value; the others count as 0 in it
+    stranded: float = 0.0  # demand that has no route
+    within: float = 0.0  # and demand that ends where it starts
 
 
 def course_keys(steps: int, actions: pl.Series, columns: Sequence[str]) -> pl.DataFrame:
@@ -313,6 +348,9 @@ class Behaviour:
     def link_rewards(self) -> pl.DataFrame:
         raise self._refusal("Link rewards are for networks")
 
+    def loops(self) -> pl.DataFrame:
+        raise self._refusal("Loops are damped on networks")
+
     def actor(self) -> Any:
         raise self._refusal("Acting, wrapping and training an agent are for a simulator's model")
 
@@ -355,7 +393,7 @@ class BaseWorld(Featured, ABC):
 
     @property
     def plain(self) -> "BaseWorld":
-        """The world without any attributes."""
+        """The world without anything that differs from episode to episode."""
         return self
 
     def attribute(self, name: str) -> Ids:
@@ -376,6 +414,11 @@ class BaseWorld(Featured, ABC):
     @property
     def has_estimated_dynamics(self) -> bool:
         return False
+
+    @property
+    def hints(self) -> Mapping[str, float]:
+        """Weights from which a fit may well start."""
+        return {}
 
     @property
     def has_history(self) -> bool:
@@ -449,6 +492,10 @@ class BaseWorld(Featured, ABC):
     def changed(self, options: Options, reader: Reader) -> "BaseWorld":
         """The world after the changes of a what-if."""
         raise InputError(f"There is no what-if {self.where}.")
+
+    def congested(self, laws: Mapping[str, str], flows: Array) -> "BaseWorld":
+        """With some columns set to expressions in each link's `flow`."""
+        raise InputError(f"`congestion` has no effect {self.where}.")
 
     def adopt(self, new: "BaseWorld", selection: Selection) -> "BaseWorld":
         """Another world, made ready for a reward that was fitted in this one."""

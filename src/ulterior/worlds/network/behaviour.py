@@ -8,14 +8,16 @@ import polars as pl
 
 from ...choice.base import BEST
 from ...choice.recursive import GAP
+from ...data.labels import find
 from ...data.reader import Reader
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
 from ..base import Behaviour, Cells, Demonstrations, Forecaster, Measure, Outlook, Parameters, in_turn
+from .demand import Demand
 from .routes import Routes
-from .streets import Streets
+from .streets import Loops, Streets
 from .trips import Trips
 
 if TYPE_CHECKING:
@@ -46,9 +48,9 @@ class NetworkBehaviour(Behaviour):
         """By trip: the share of its length on the best route, and on the shortest."""
         assert isinstance(demos, Trips)
         network = self.world
-        best = Routes(network, self.learned.reward, by=demos.records.unit)
         lengths = np.ones(len(network.links)) if network.lengths is None else network.lengths
-        routes = {"matched_share": best, "shortest_path_matched_share": best.under(-lengths[network.link_of])}
+        shortest = Routes(network, -lengths[network.link_of], by=demos.records.unit)
+        routes = {"matched_share": self.routes(demos.records.unit), "shortest_path_matched_share": shortest}
         measures = {name: Measure(rule.matched_shares(demos.records), demos.weights) for name, rule in routes.items()}
         return measures | {"agreement": measures["matched_share"]} if self.learned.rule == BEST else measures
 
@@ -57,26 +59,76 @@ class NetworkBehaviour(Behaviour):
         tally, routes, size = self.learned.tally, self.routes(), len(self.world.links)
         assert tally is not None
         demand = routes.demand()
-        observed = np.bincount(self.world.link_of[tally.move], tally.times, size)
-        _, predicted = routes.assign(demand)
+        observed = np.bincount(self.world.link_of, tally.by_move(self.world.moves)[: self.world.moves], size)
+        predicted = routes.entered(routes.load(demand)[1])
         offered = np.full(size, demand.amounts.sum())
         return Cells(np.arange(size), offered, observed, predicted, "trips on a link", "share of trips using a link")
 
+    def _routes_for(self, options: Options) -> Routes:
+        by, world = options.take("by"), self.world
+        if not options.peek("by_turn") or world.turning:
+            return self.routes(by)
+        turning = world.with_turning(True)
+        learned = self.learned._replace(reward=self.learned.reward[turning.link_of])
+        return NetworkBehaviour(turning, learned).routes(by)
+
+    def _served_in(self, other: Streets, demand: Demand, by: str) -> Array:
+        """By pair: whether another version of the network joins it too."""
+        ends = find(self.world.labels(by), other.labels(by))[np.stack(demand[:2])]
+        routes = Routes(other, np.zeros(other.moves), by=by)
+        return routes.connected(*np.maximum(ends, 0)) & (ends >= 0).all(axis=0)
+
     def forecaster(self, options: Options, reader: Reader) -> Forecaster:
-        routes = self.routes(options.take("by"))
-        demand = routes.demand(options.take("demand"), reader)
+        """The value is that of the trips which the worlds `beside` this one serve too."""
+        routes, by_turn = self._routes_for(options), bool(options.take("by_turn"))
+        network, whole = routes.network, routes.demand(options.take("demand"), reader)
+        using = network.both_ways(network.locate(options.take("using"), "link"))[0] if "using" in options else None
+        demand, stranded, within = routes.served(whole)
+        shares = demand.amounts / whole.amounts.sum()
+        for other in options.take("beside") or ():
+            if other is not self.world and len(shares):
+                shares = shares * self._served_in(other, demand, routes.by)
 
         def predict(reward: Array, parameters: Parameters) -> Outlook:
-            values, flows = routes.under(reward).link_flows(demand)
-            return Outlook(float(np.average(values, weights=demand.amounts)), flows)
+            reward = reward if network is self.world else reward[network.link_of]
+            values, flows = routes.under(reward, parameters).assign(demand, using, by_turn)
+            return Outlook(float(values @ shares), flows)
 
-        return Forecaster(pl.DataFrame({"link": self.world.links}), predict, adds_up=True)
+        keys = pl.DataFrame({"link": network.links})
+        if by_turn:
+            keys = pl.DataFrame(
+                {
+                    name: network.links.gather(links)
+                    for name, links in zip(("from_link", "to_link"), network.turns, strict=True)
+                }
+            )
+        return Forecaster(keys, predict, True, float(shares.sum()), stranded, within)
 
     def details(self, gaps: int) -> dict[str, object]:
-        return {"gaps": gaps, GAP: self.learned.parameters.get(GAP, 0.0)}
+        loops, losses = self.world.loops, self.world.losses
+        lost = {GAP: self.learned.parameters.get(GAP, 0.0)} if losses is None else {"lost_in_a_row": losses}
+        return {"gaps": gaps, **lost, "damped_links": 0 if loops is None else len(loops.links)}
+
+    def facts(self) -> list[tuple[str, str | float]]:
+        losses = self.world.losses
+        if losses is None:
+            return []
+        likeliest = np.sort(np.argsort(-losses)[:4])
+        return [("lost in a row", ", ".join(f"{k}: {losses[k]:.1%}" for k in likeliest if losses[k] >= 5e-4))]
+
+    def loops(self) -> pl.DataFrame:
+        network = self.world
+        loops = network.loops or Loops(*np.zeros((2, 0), int), *np.zeros((2, 0)))
+        table = {
+            "link": network.links.gather(loops.links),
+            "cluster": loops.cluster + 1,
+            "fitted": loops.traversals[loops.cluster] > 0,
+            "damping": loops.damping[loops.cluster],
+        }
+        return pl.DataFrame(table).sort("cluster", maintain_order=True)
 
     def link_rewards(self) -> pl.DataFrame:
-        network, by_move = self.world, self.learned.reward
+        network, by_move = self.world, self.learned.reward[: self.world.moves]
         network.junctions("A table of link rewards")
         if self.learned.linear:
             reward = by_move[-len(network.links) :].copy()

@@ -19,11 +19,6 @@ from .records import Records, read_records
 def _visits(records: Records, weights: Array) -> Array:
     """The mean count of each move. A trip given as nodes is spread evenly over parallel links."""
     ways, routing = records.ways, records.routing
-    if ways.gaps:
-        raise InputError(
-            f"The trips have {ways.gaps:,} gaps, and a margin method needs whole routes. "
-            "Use `method='causal'`, which sums over gaps, or fill them first."
-        )
     _, counts = ways.expect(np.zeros(len(routing.tail)), weights, ways.certain_counts(weights, routing))
     return routing.by_move(counts) / weights.sum()
 
@@ -69,7 +64,11 @@ class _Answer(NamedTuple):
 
 
 class RouteContest:
-    def __init__(self, records: Records, labels: pl.Series, weights: Array, divergence: str | None) -> None:
+    """The expert drove the `whole` routes, and a divergence counts only the links that were recorded."""
+
+    def __init__(
+        self, records: Records, whole: Records, labels: pl.Series, weights: Array, divergence: str | None
+    ) -> None:
         if divergence == "kl":
             raise InputError(
                 "`divergence='kl'` is for tabular worlds. On a network it is the share of the route not followed."
@@ -77,7 +76,7 @@ class RouteContest:
         self.records, self.labels, self.weights = records, labels, weights
         self.routing = records.routing
         self.paths = Paths(self.routing)
-        self.expert = _visits(records, weights)
+        self.expert = _visits(whole, weights)
         self.shares = weights / weights.sum()
         self.divergence = None if divergence is None else _Divergence(records)
         # Only the divergence methods look back at earlier routes.
@@ -131,7 +130,7 @@ class RouteContest:
 
     def _rival(self, name: str, table: Table) -> Array:
         expert = self.records
-        episodes, rival = read_records(table, expert.network)
+        episodes, rival, _ = read_records(table, expert.network)
         same = find(episodes.labels, self.labels)
         same_trips = rival.unit == expert.unit and len(same) == len(self.labels) and same.min() >= 0
         ends = [expert.origins[same], expert.destinations[same]]
@@ -139,4 +138,4 @@ class RouteContest:
             raise InputError(
                 f"{table.name}: policy {name!r} needs one route for each trip, with that trip's name and ends."
             )
-        return _visits(rival, self.weights[same])
+        return _visits(rival.shortest, self.weights[same])

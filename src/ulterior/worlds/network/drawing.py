@@ -8,8 +8,8 @@ import polars as pl
 from ...data.plain import plain
 from ...data.tables import Table
 from ...errors import InputError
-from ...kernels.jit import Array
 from ..drawing import BLUE, colour_bar
+from .geometry import Shapes, on_globe
 from .names import standard
 from .streets import Streets
 
@@ -17,54 +17,58 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def _lines(network: Streets) -> Array:
-    """Links × 2 ends × (x, y)."""
+# With no such member a GIS would take metres for degrees. This one says that the place is not known.
+_UNKNOWN_CRS = {"type": "name", "properties": {"name": 'LOCAL_CS["unknown"]'}}
+
+
+def _segments(network: Streets, table: Table) -> tuple[pl.DataFrame, Shapes]:
+    """The rows of a table by `link` (or `via`, for routes between nodes), and each one's line."""
     if network.coordinates is None:
         raise InputError("A map needs a network with coordinates. Fit the model with `nodes`.")
-    return network.coordinates[network.junctions().ends.T]
-
-
-def _segments(network: Streets, table: Table) -> tuple[pl.DataFrame, Array]:
-    """The rows of a table by `link` (or `via`, for routes between nodes), and each one's line."""
-    lines, table = _lines(network), standard(table)
+    table = standard(table)
     column = "via" if "via" in table else "link"
     ids = table.ids(column, optional=True)
-    links = ids.among(network.links)
+    links = network.codes(ids, "link")
     unknown = (links < 0) & (ids.codes >= 0)
     if unknown.any():
         raise table.error(unknown.argmax(), f"{column} {ids(unknown.argmax())} is not in the network.")
-    return table.frame.filter(links >= 0), lines[links[links >= 0]]
+    return table.frame.filter(links >= 0), network.lines.take(links[links >= 0])
 
 
 def geojson(network: Streets, table: Table) -> dict[str, object]:
-    frame, lines = _segments(network, table)
+    frame, shapes = _segments(network, table)
+    if network.crs is not None:
+        shapes = shapes._replace(points=on_globe(shapes.points, network.crs))
     features = []
-    for row, line in zip(frame.iter_rows(named=True), lines, strict=True):
+    for row, line in zip(frame.iter_rows(named=True), shapes.lines(), strict=False):
         geometry = {"type": "LineString", "coordinates": line.tolist()} if np.isfinite(line).all() else None
         features.append({"type": "Feature", "geometry": geometry, "properties": plain(row)})
-    return {"type": "FeatureCollection", "features": features}
+    place = {} if network.geographic or network.crs is not None else {"crs": _UNKNOWN_CRS}
+    return {"type": "FeatureCollection", **place, "features": features}
 
 
 def draw_table(network: Streets, ax: "Axes", table: Table, column: str | None) -> None:
     from matplotlib.collections import LineCollection
 
-    frame, lines = _segments(network, table)
-    streets = _lines(network)
-    thin = float(np.clip(25 / np.sqrt(len(streets)), 0.1, 1.2))
-    x, y = np.insert(streets, 2, np.nan, axis=1).reshape(-1, 2).T
+    frame, shapes = _segments(network, table)
+    streets, lines = network.lines, shapes.lines()
+    thin = float(np.clip(25 / np.sqrt(len(network.links)), 0.1, 1.2))
+    x, y = np.insert(streets.points, streets.bounds[1:], np.nan, axis=0).T
     ax.plot(x, y, color="#d5dae0", lw=thin, zorder=0)
     if "trip" in frame.columns and column is None:
         opacity = max(0.04, 1 / frame["trip"].n_unique() ** 0.7)
-        ax.add_collection(LineCollection(list(lines), color=BLUE, lw=2.2, alpha=opacity))
+        ax.add_collection(LineCollection(lines, color=BLUE, lw=2.2, alpha=opacity))
     else:
         column = column or frame.columns[-1]
         values = Table(table.name, frame).numbers(column, optional=True)
         sizes = np.abs(np.nan_to_num(values))
         widths = np.full(len(sizes), 1.6 * thin)
+        if column == "damping":  # These are few and short.
+            widths[:] = 3.0
         if column in ("flow", "change"):
             widths = thin * (0.4 + 3 * sizes / (sizes.max() or 1))
         order = np.argsort(widths)
-        marks = LineCollection(list(lines[order]), array=values[order], lw=widths[order], capstyle="round")
+        marks = LineCollection([lines[link] for link in order], array=values[order], lw=widths[order], capstyle="round")
         marks.set_cmap("coolwarm" if column == "change" else "viridis")
         marks.set_clim(*((-sizes.max(), sizes.max()) if column == "change" else np.nanquantile(values, [0.02, 0.98])))
         ax.add_collection(marks)

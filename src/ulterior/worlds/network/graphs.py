@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 class GraphTables(NamedTuple):
     links: dict[str, object]
-    nodes: dict[str, object] | None  # if they have coordinates
-    coordinates: str | None  # "lonlat", if the graph says so
+    nodes: dict[str, object] | None  # if they have attributes
+    crs: str | None
 
 
 def read_graphml(path: Path) -> "networkx.Graph":
@@ -26,27 +26,26 @@ def read_graphml(path: Path) -> "networkx.Graph":
 
 
 def _attribute(value: object) -> str | None:
-    """An edge's attribute as text. OSMnx merges ways into lists, in no fixed order, which GraphML spells out."""
-    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
-        value = [part.strip(" '\"") for part in value[1:-1].split(",")]
+    """As text. OSMnx merges ways into lists, which GraphML spells out in the same way."""
     if isinstance(value, list | tuple | set):
-        return "|".join(sorted(set(map(str, value))))
+        return str(list(map(str, value)))
     return None if value is None or value != value else str(value)
+
+
+def _columns(items: list[dict[str, object]], defaults: dict[str, object]) -> dict[str, object]:
+    names = dict.fromkeys(name for data in [defaults, *items] for name in data)
+    return {str(name): [_attribute(data.get(name, defaults.get(name))) for data in items] for name in names}
 
 
 def graph_tables(graph: "networkx.Graph") -> GraphTables:
     edges = list(graph.edges(keys=True, data=True) if graph.is_multigraph() else graph.edges(data=True))
-    names = dict.fromkeys(str(name) for *_, data in edges for name in data if name != "geometry")
-    links: dict[str, object] = {name: [_attribute(data.get(name)) for *_, data in edges] for name in names}
-    links |= {
+    links = _columns([data for *_, data in edges], graph.graph.get("edge_default", {})) | {
         "link": [place_name(edge[:-1]) for edge in edges],
         "from_node": [str(edge[0]) for edge in edges],
         "to_node": [str(edge[1]) for edge in edges],
         "directed": [graph.is_directed()] * len(edges),
     }
-    x, y = ([_attribute(data.get(axis)) for data in graph.nodes.values()] for axis in "xy")
-    nodes: dict[str, object] = {"node": list(map(str, graph.nodes)), "x": x, "y": y}
-    crs = str(graph.graph.get("crs", "")).lower()
-    return GraphTables(
-        links, nodes if any(x) else None, "lonlat" if crs.endswith(":4326") or "longlat" in crs else None
-    )
+    nodes = _columns(list(graph.nodes.values()), graph.graph.get("node_default", {}))
+    crs = str(graph.graph.get("crs", ""))
+    crs = "EPSG:4326" if "longlat" in crs.lower() else crs
+    return GraphTables(links, nodes | {"node": list(map(str, graph.nodes))} if nodes else None, crs or None)

@@ -1,32 +1,38 @@
 """What a reward predicts on a network: routes, their probabilities, flows and destinations."""
 
 import copy
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import partial
 from numbers import Integral
-from typing import NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
 
+from ...data.expressions import mentioned
+from ...data.features import Features
 from ...data.formats import TableLike
 from ...data.labels import labels_at
 from ...data.reader import Reader
 from ...data.tables import Table
-from ...errors import FitError, InputError
+from ...errors import FitError, FitWarning, InputError
 from ...kernels.jit import Array, PerThread
 from ...kernels.paths import Pairs, Paths
 from ...machine import require_memory, require_unforked
-from ..base import RewardLike, Starts
+from ..base import Parameters, RewardLike, Starts
 from . import tntp
-from .names import Place, locate_places
+from .congestion import TOLERANCE, Equilibrium, check_laws, congested_table, settle
+from .demand import Demand, demand_in, notes_on
+from .names import Place
 from .records import Records, read_records
 from .streets import Streets
 
 T = TypeVar("T")
+_FORBIDDING = 40.0
 
 
-def _finite(result: T | None) -> T:
+def finite(result: T | None) -> T:
     if result is None:
         raise FitError("The sums over routes are infinite for this reward: going round in circles costs too little.")
     return result
@@ -36,12 +42,6 @@ def _require_count(count: int, what: str) -> None:
     if not isinstance(count, Integral) or count < 1:
         raise InputError(f"Ask for a whole number of {what}, at least 1.")
     require_memory(2000.0 * count, f"{count:,} {what}", "Ask for fewer.")
-
-
-class Demand(NamedTuple):
-    origins: Array
-    destinations: Array
-    amounts: Array
 
 
 class Routes:
@@ -76,6 +76,8 @@ class Routes:
             raise InputError(f"Places are given by 'link' or by 'node', not by {by!r}.")
         self.network = network.simplest_for(list(reward)) if isinstance(reward, Mapping) else network
         self.soft = soft
+        self._weights = reward if isinstance(reward, Mapping) else None
+        self._known: list[tuple[Array, Pairs] | None] = [None]
         self._by_default = by is None
         self._starts = starts if starts is not None and starts.unit == self.by else None
         self._routing = self.network.routing(self.by)
@@ -83,15 +85,21 @@ class Routes:
         self._planners = PerThread(partial(Paths, self._routing))
         self._take(reward)
 
-    def _take(self, reward: RewardLike) -> None:
+    def _take(self, reward: RewardLike, parameters: Parameters | None = None) -> None:
         self.reward = self.network.as_reward(reward)
         self.reward.flags.writeable = False
-        self._by_arc = self._routing.rewards(self.reward)
+        self._by_arc = self._routing.rewards(self.reward) - np.append(self.network.damping, 0.0)[self._routing.link]
 
-    def under(self, reward: Array) -> Self:
+    def under(self, reward: Array, parameters: Parameters | None = None) -> Self:
         """The same for another reward. The two share their working memory."""
         other = copy.copy(self)
-        other._take(reward)
+        other._take(reward, parameters)
+        return other
+
+    def avoiding(self, links: Array) -> Self:
+        """With so high a cost on some links that only those use them who have no other way."""
+        other = copy.copy(self)
+        other._by_arc = self._by_arc - _FORBIDDING * np.isin(self._routing.link, links)
         return other
 
     @property
@@ -101,18 +109,31 @@ class Routes:
         paths.load(self._by_arc)
         return paths
 
+    def connected(self, origins: Array, destinations: Array) -> Array:
+        pairs = self._routing.pairs(origins, destinations)
+        return self._paths.connected(pairs)[pairs.of]
+
     def _pairs(self, origins: Array, destinations: Array) -> Pairs:
+        """Checked. The last ones are kept, since an equilibrium asks for them again and again."""
+        known, ends = self._known[0], np.stack([origins, destinations])
+        if known is not None and np.array_equal(known[0], ends):
+            return known[1]
         pairs = self._routing.pairs(origins, destinations)
         connected = self._paths.connected(pairs)[pairs.of]
         if not connected.all():
             here, there = (str(self._labels[int(ends[connected.argmin()])]) for ends in (origins, destinations))
             raise InputError(f"No route leads from {self.by} {here!r} to {self.by} {there!r}.")
+        self._known[0] = ends, pairs
         return pairs
+
+    def _routes(self, origins: Array, destinations: Array, soft: bool, seed: int | None) -> tuple[Array, Array]:
+        """Their arcs, and the bounds of each route's."""
+        pairs = self._pairs(origins, destinations)
+        return finite(self._paths.sample(pairs, seed) if soft else self._paths.best(pairs))
 
     def _walk(self, origins: Array, destinations: Array, soft: bool, seed: int | None = None) -> tuple[Array, Array]:
         """The links that each route enters, and the route that each belongs to."""
-        pairs = self._pairs(origins, destinations)
-        arcs, bounds = _finite(self._paths.sample(pairs, seed) if soft else self._paths.best(pairs))
+        arcs, bounds = self._routes(origins, destinations, soft, seed)
         links = self._routing.link[arcs]
         trip = np.repeat(np.arange(len(origins)), np.diff(bounds))
         return links[links >= 0], trip[links >= 0]
@@ -131,7 +152,7 @@ class Routes:
 
     def _locate(self, places: Place | Iterable[Place]) -> Array:
         require_unforked()
-        return locate_places(places, self._labels, self.by)
+        return self.network.locate(places, self.by)
 
     def _ends(self, origin: Place | Iterable[Place], destination: Place | Iterable[Place]) -> tuple[Array, Array]:
         origins, destinations = self._locate(origin), self._locate(destination)
@@ -200,13 +221,12 @@ class Routes:
         rng = np.random.default_rng(seed)
         if self._starts is None:
             origins, destinations = rng.integers(len(self._labels), size=(2, 4 * trips + 100))
-            pairs = self._routing.pairs(origins, destinations)
-            usable = np.flatnonzero(self._paths.connected(pairs)[pairs.of] & (origins != destinations))
+            usable = np.flatnonzero(self.connected(origins, destinations) & (origins != destinations))
             if not len(usable):
                 raise InputError("Hardly any two places of this network are joined by a route.")
             drawn = np.resize(usable, trips)
         else:
-            origins, destinations, amounts = self.demand()
+            origins, destinations, amounts, _ = self.demand()
             drawn = rng.choice(len(amounts), trips, p=amounts / amounts.sum())
         return self._table(origins[drawn], destinations[drawn], self.soft, int(rng.integers(2**62)))
 
@@ -217,7 +237,7 @@ class Routes:
         if not len(labels):
             raise InputError("The route is empty.")
         table = Table("The route", pl.DataFrame({self.by: labels}).with_columns(trip=0))
-        _, trip = read_records(table, self.network)
+        _, trip, _ = read_records(table, self.network)
         if trip.ways.gaps:
             raise InputError(
                 f"The route has {trip.ways.gaps} gaps: some {self.by}s do not follow the one before. Give it whole."
@@ -238,7 +258,7 @@ class Routes:
             True
         """
         trip = self._one_trip(route)
-        log_z, _ = _finite(self._paths.log_sums(trip.pairs))
+        log_z, _ = finite(self._paths.log_sums(trip.pairs))
         return float(trip.ways.totals(self._by_arc)[0] - log_z[0])
 
     def probability(self, route: Iterable[Place]) -> float:
@@ -265,47 +285,64 @@ class Routes:
             return Demand(starts.first, starts.last, starts.weights)
         if self.by != "node" and tntp.file_ending(demand, ".tntp"):
             raise InputError(f"{demand} is demand between nodes, and the places here are links. Give `by='node'`.")
-        table = tntp.read_demand(demand, reader or Reader())
-        ends = {column: table.ids(column) for column in ("origin", "destination")}
-        nodes = self.network.nodes if self._by_default and self.by == "link" else None
-        if nodes is not None and all(ids.among(nodes).min() >= 0 for ids in ends.values()):
-            raise InputError(
-                f"{table.name} may name nodes, but the trips were links. Say which it is: `by='node'`, or `by='link'`."
-            )
-        codes = {column: ids.among(self._labels) for column, ids in ends.items()}
-        for column, found in codes.items():
-            if found.min() < 0:
-                row = found.argmin()
-                raise table.error(row, f"{column} {ends[column](row)} is not a {self.by} of the network.")
-        amounts = np.ones(len(table))
-        if table.other_than(*ends):  # It may well be the amounts under another name, so it is not passed over.
-            amounts = table.amounts("weight" if "weight" in table else "demand")
-        if not amounts.any():
-            raise InputError(f"{table.name}: every demand is 0.")
-        return Demand(codes["origin"][amounts > 0], codes["destination"][amounts > 0], amounts[amounts > 0])
+        return demand_in(tntp.read_demand(demand, reader or Reader()), self.network, self.by, self._by_default)
 
-    def assign(self, demand: Demand) -> tuple[Array, Array]:
-        """Each pair's value (log Z, or the best reward), and how often each link is entered."""
+    def served(self, demand: Demand) -> tuple[Demand, float, float]:
+        """The demand that travels; how much is stranded; and how much ends at the node where it starts."""
+        is_within = (demand.origins == demand.destinations) & (demand.is_table and self.by == "node")
+        is_stranded = ~self.connected(demand.origins, demand.destinations) & ~is_within
+        if is_stranded.all():
+            self._pairs(demand.origins, demand.destinations)
+        stranded, within = (float(demand.amounts[rows].sum()) for rows in (is_stranded, is_within))
+        return demand.take(~is_stranded & ~is_within), stranded, within
+
+    def load(self, demand: Demand) -> tuple[Array, Array]:
+        """Each pair's value (log Z, or the best reward), and each arc's flow."""
         pairs = self._pairs(demand.origins, demand.destinations)
         if self.soft:
-            log_z, flows = _finite(self._paths.log_sums(pairs, np.bincount(pairs.of, demand.amounts)))
-            values = log_z[pairs.of]
-        else:
-            arcs, bounds = _finite(self._paths.best(pairs))
-            trip = np.repeat(np.arange(len(pairs.of)), np.diff(bounds))
-            flows = np.bincount(arcs, demand.amounts[trip], len(self._by_arc))
-            values = np.bincount(trip, self._by_arc[arcs], len(pairs.of))
-        return values, np.bincount(self._routing.link + 1, flows, len(self.network.links) + 1)[1:]
+            log_z, flows = finite(self._paths.log_sums(pairs, np.bincount(pairs.of, demand.amounts)))
+            return log_z[pairs.of], flows
+        arcs, bounds = finite(self._paths.best(pairs))
+        trip = np.repeat(np.arange(len(pairs.of)), np.diff(bounds))
+        flows = np.bincount(arcs, demand.amounts[trip], len(self._by_arc))
+        return np.bincount(trip, self._by_arc[arcs], len(pairs.of)), flows
 
-    def link_flows(self, demand: Demand) -> tuple[Array, Array]:
-        """As `assign`, but a trip between links also counts on its first, which it never entered."""
-        values, flows = self.assign(demand)
-        if self.by == "link":
+    def entered(self, by_arc: Array) -> Array:
+        """By link."""
+        return np.bincount(self._routing.link + 1, by_arc, len(self.network.links) + 1)[1:]
+
+    def turned(self, by_arc: Array) -> Array:
+        """By turn."""
+        turns = np.append(self.network.turn_of, -1)[self._routing.move]
+        return np.bincount(turns[turns >= 0], by_arc[turns >= 0], self.network.turns.shape[1])
+
+    def assign(self, demand: Demand, using: Array | None = None, by_turn: bool = False) -> tuple[Array, Array]:
+        """Each pair's value, and the flows of all trips or of those `using` any of some links.
+
+        A trip between links also counts on its first, which it never entered.
+        """
+        if not len(demand.amounts):
+            return np.empty(0), np.zeros(self.network.turns.shape[1] if by_turn else len(self.network.links))
+        values, by_arc = self.load(demand)
+        flows = self.turned(by_arc) if by_turn else self.entered(by_arc)
+        if self.by == "link" and not by_turn:
             flows += np.bincount(demand.origins, demand.amounts, len(flows))
-        return values, flows
+        if using is None:
+            return values, flows
+        others = self.avoiding(using)
+        avoids = np.exp(others.load(demand)[0] - values)
+        avoids = (avoids if self.soft else avoids > 1 - 1e-9) * (self.by != "link" or ~np.isin(demand.origins, using))
+        rest = flows - others.assign(demand._replace(amounts=demand.amounts * avoids), by_turn=by_turn)[1]
+        return values, np.where(rest > 1e-11 * flows, rest, 0.0)
+
+    def _travelling(self, demand: "TableLike | None") -> Demand:
+        travelling, stranded, _ = self.served(self.demand(demand))
+        for note in notes_on(stranded):
+            warnings.warn(note, FitWarning, stacklevel=3)
+        return travelling
 
     def flows(self, demand: "TableLike | None" = None) -> pl.DataFrame:
-        """Each link's expected flow, for all pairs in one pass.
+        """Each link's expected flow, for all pairs in one pass. Stranded demand gets a `FitWarning`.
 
         Args:
             demand: Origin, destination and [demand], or a TNTP file; by default the fitted trips.
@@ -318,8 +355,61 @@ class Routes:
             >>> flows["flow"].max() > 50
             True
         """
-        _, flows = self.link_flows(self.demand(demand))
+        _, flows = self.assign(self._travelling(demand))
         return pl.DataFrame({"link": self.network.links, "flow": flows})
+
+    def equilibrium(
+        self, congestion: Mapping[str, str], demand: "TableLike | None" = None, *, tolerance: float = TOLERANCE
+    ) -> Equilibrium:
+        """The flows at which no traveller would change, for weights by name. A fit has its own `equilibrium`.
+
+        Args:
+            congestion: {column: expression in `flow` and the links' columns}.
+            demand: As for `flows`.
+            tolerance: The relative gap at which to stop.
+
+        Returns:
+            The table and its gap.
+
+        Example:
+            >>> jam = {"origin": [0], "destination": [30], "demand": [900]}
+            >>> ulterior.Routes(network, tastes).equilibrium({"minutes": "minutes + flow / 500"}, jam).table.columns
+            ['link', 'flow', 'minutes']
+        """
+        network, weights = self.network, self._weights
+        if weights is None:
+            raise InputError("`congestion` needs weights by name. For a fitted model, call its own `equilibrium`.")
+        check_laws(congestion, mentioned(weights), self.soft)
+        travelling = self._travelling(demand)
+
+        def load(flows: Array) -> Array:
+            return self.under(network.congested(congestion, flows).as_reward(weights)).assign(travelling)[1]
+
+        flows, gap = settle(load, np.zeros(len(network.links)), tolerance)
+        return Equilibrium(congested_table(network, congestion, flows), gap)
+
+    def skim(self, demand: Demand, features: Features) -> pl.DataFrame:
+        """Each pair's value, and its slope along each feature, which is that feature's expected total."""
+        is_joined = self.connected(demand.origins, demand.destinations)
+        is_within = (demand.origins == demand.destinations) & (demand.is_table and self.by == "node")
+        travelling = demand.take(is_joined & ~is_within)
+
+        def values(change: Array | float) -> Array:
+            found = np.where(is_within, 0.0, np.nan)
+            found[is_joined & ~is_within] = self.under(self.reward + change).assign(travelling)[0]
+            return found
+
+        columns = [
+            self._labels.gather(demand.origins).alias("origin"),
+            self._labels.gather(demand.destinations).alias("destination"),
+            pl.Series("demand", demand.amounts),
+            pl.Series("logsum" if self.soft else "reward", values(0.0)),
+        ]
+        for name, feature, step in zip(features.selection.names, features.values, 1e-5 / features.scale, strict=True):
+            taken = name in (column.name for column in columns)
+            totals = (values(step * feature) - values(-step * feature)) / (2 * step)
+            columns.append(pl.Series(f"total({name})" if taken else name, totals))
+        return pl.DataFrame(columns).fill_nan(None)
 
     def _belief(self, prior: Mapping[Place, float] | None) -> Array:
         size = len(self._labels)
@@ -350,8 +440,7 @@ class Routes:
         so_far, _ = ways.forward(self._by_arc)
         last_step = slice(ways.marks[2, 0], None)
         whole, *rest = (
-            _finite(self._paths.log_sums_from(vertex))[sinks]
-            for vertex in [ways.vertices[0], *ways.vertices[last_step]]
+            finite(self._paths.log_sums_from(vertex))[sinks] for vertex in [ways.vertices[0], *ways.vertices[last_step]]
         )
         onward = np.logaddexp.reduce(so_far[last_step, None] + rest, axis=0)
         reached = onward > -np.inf

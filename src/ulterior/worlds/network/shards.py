@@ -13,8 +13,9 @@ import numpy as np
 import polars as pl
 
 from ... import cluster
-from ...choice.base import Choice, Contest, Evaluation, Likelihood, Slope, Tally
-from ...choice.recursive import TripEvaluation, TripLikelihood, recursive
+from ...choice.base import Contest, Evaluation, Likelihood, Slope, Tally
+from ...choice.losses import Expectation, LossyLikelihood
+from ...choice.recursive import TripEvaluation, TripLikelihood
 from ...data.design import Design
 from ...data.episodes import DemosLike, read_demos
 from ...data.formats import parquet_parts, read_part
@@ -24,9 +25,9 @@ from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array, PerThread
 from ...kernels.paths import Paths
-from ..base import Demonstrations, Starts
+from ..base import Starts
 from .streets import Streets
-from .trips import Trips
+from .trips import OnStreets, Trips
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class _Shard:
     job: str
     number: int
     reader: Reader
+    drop_invalid: bool
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def _open(shard: _Shard, network: Streets, source: _File | Table, bridging: bool
     found = kept.trips.get(shard.number)
     if found is None or found[0] != bridging:
         table = source.read() if isinstance(source, _File) else source
-        trips = Trips.read(shard.reader(table, "trips"), kept.network, bridging)
+        trips = Trips.read(shard.reader(table, "trips"), kept.network, bridging, shard.drop_invalid)
         records = trips.records
         likelihood = TripLikelihood(records.routing, records.ways, records.pairs, records.lengths)
         # The parts that one thread works on share a factorisation's memory, and for one reward, its work.
@@ -87,6 +89,7 @@ class _Facts(NamedTuple):
     digest: int
     notes: tuple[str, ...]
     design: Design
+    irregular: pl.DataFrame | None
 
 
 def _describe(shard: _Shard, network: Streets, source: _File | Table) -> _Facts:
@@ -102,6 +105,7 @@ def _describe(shard: _Shard, network: Streets, source: _File | Table) -> _Facts:
         trips.digest,
         trips.notes,
         trips.design,
+        trips.irregular,
     )
 
 
@@ -129,6 +133,7 @@ class _Question:
     parameters: Array
     weights: Array | None  # None for the part's own, which saves sending them
     tally: bool
+    losses: Array | None
 
 
 class _Answer(NamedTuple):
@@ -139,7 +144,14 @@ class _Answer(NamedTuple):
 
 
 def _evaluate(shard: _Shard, network: Streets, source: _File | Table, question: _Question) -> _Answer | None:
-    trips, likelihood = _open(shard, network, source, bridging=len(question.parameters) > 0)
+    likelihood: Likelihood
+    trips, likelihood = _open(
+        shard, network, source, bridging=len(question.parameters) > 0 or question.losses is not None
+    )
+    if question.losses is not None:
+        records, paths = trips.records, likelihood.paths
+        likelihood = LossyLikelihood(records.routing, records.stretches, records.pairs, question.losses)
+        likelihood.paths = paths
     weights = trips.weights if question.weights is None else question.weights
     evaluation = likelihood.evaluate(question.reward, question.parameters, weights)
     if evaluation is None:
@@ -148,17 +160,25 @@ def _evaluate(shard: _Shard, network: Streets, source: _File | Table, question: 
     return _Answer(evaluation.total, evaluation.pullback(), evaluation.by_episode, tally)
 
 
+def _expected_losses(
+    shard: _Shard, network: Streets, source: _File | Table, reward: Array, losses: Array
+) -> tuple[Array, float]:
+    trips, _ = _open(shard, network, source, bridging=True)
+    return trips.expected_losses(reward)(losses)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ShardedTrips(Demonstrations):
+class ShardedTrips(OnStreets):
     """The trips stay on the workers. Only their names, ends and lengths come back."""
 
-    world: Streets
     client: cluster.Client
     calls: list[tuple[_Shard, cluster.Future, _File | cluster.Future]]
     parts: list[_Facts]
 
     @classmethod
-    def read(cls, client: cluster.Client, source: DemosLike, network: Streets, reader: Reader) -> Self:
+    def read(
+        cls, client: cluster.Client, source: DemosLike, network: Streets, reader: Reader, drop_invalid: bool
+    ) -> Self:
         count = len(cluster.threads(client))
         sources: list[_File | cluster.Future]
         if isinstance(source, str | os.PathLike) and Path(source).is_dir():
@@ -175,7 +195,7 @@ class ShardedTrips(Demonstrations):
             part_of = trips.codes.astype(np.int64) * count // len(trips.labels)
             sources = [cluster.hold(client, table.take(np.flatnonzero(part_of == part))) for part in np.unique(part_of)]
         job, shared = uuid.uuid4().hex, cluster.hold(client, replace(network))
-        calls = [(_Shard(job, number, reader), shared, part) for number, part in enumerate(sources)]
+        calls = [(_Shard(job, number, reader, drop_invalid), shared, part) for number, part in enumerate(sources)]
         parts = cluster.run_in_place(client, _describe, calls)
         if len({part.starts.unit for part in parts}) > 1:
             raise InputError(f"{source}: some parts give trips as links, and others as nodes.")
@@ -184,6 +204,7 @@ class ShardedTrips(Demonstrations):
             repeated = str(ids.labels[int(np.bincount(ids.codes).argmax())])
             raise InputError(f"{source}: trip {repeated!r} is in several parts. Keep each trip in one.")
         weights, design = _whole_design(parts)
+        irregular = [part.irregular for part in parts if part.irregular is not None]
         return cls(
             world=network,
             labels=ids.labels.gather(ids.codes),
@@ -193,6 +214,7 @@ class ShardedTrips(Demonstrations):
             client=client,
             calls=calls,
             parts=parts,
+            irregular=pl.concat(irregular) if irregular else None,
         )
 
     def _joined(self, of_part: Callable[[_Facts], Array]) -> Array:
@@ -223,11 +245,17 @@ class ShardedTrips(Demonstrations):
     def uniform_log_likelihood(self) -> float:
         return float(-self.weights @ self._joined(lambda part: part.log_choices))
 
-    def choice(self, rule: str) -> Choice:
-        return recursive(rule, self.gaps, self.lengths)
-
-    def likelihood(self, choice: Choice) -> Likelihood:
+    def undamped(self) -> Likelihood:
         return _ShardedLikelihood(self)
+
+    def expected_losses(self, reward: Array) -> Expectation:
+        def expected(losses: Array) -> tuple[Array, float]:
+            calls = [(*call, reward, losses) for call in self.calls]
+            parts, totals = zip(*cluster.run_in_place(self.client, _expected_losses, calls), strict=True)
+            size = max(part.shape[1] for part in parts)
+            return np.sum([np.pad(part, ((0, 0), (0, size - part.shape[1]))) for part in parts], axis=0), sum(totals)
+
+        return expected
 
     def contest(self, divergence: str | None) -> Contest:
         raise InputError("`client` has no effect on a margin method, unless it has `bootstrap` or `folds`.")
@@ -245,7 +273,7 @@ class _ShardedLikelihood(Likelihood):
         trips, calls = self.trips, []
         for call, part, wanted in zip(trips.calls, trips.parts, np.split(weights, self.cuts), strict=True):
             changed = None if np.array_equal(wanted, part.starts.weights) else wanted
-            calls.append((*call, _Question(reward, parameters, changed, tally)))
+            calls.append((*call, _Question(reward, parameters, changed, tally, trips.losses)))
         answers = [answer for answer in cluster.run_in_place(trips.client, _evaluate, calls) if answer is not None]
         return answers if len(answers) == len(calls) else []
 

@@ -1,24 +1,27 @@
 """What a network is made of: links, the turns between them, their features, and the graphs that trips move on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from ...choice.ways import Routing
 from ...data.expressions import mentioned
-from ...data.labels import labels_at
+from ...data.labels import Ids, encode, find, labels_at
 from ...data.sources import ZERO, BuiltIn, Source, condition
 from ...data.tables import key
-from ...errors import InputError
+from ...errors import InputError, listing
 from ...kernels.histories import Histories, histories
 from ...kernels.jit import Array, pointers, ranges
 from ...machine import require_memory
 from ..base import BaseWorld
+from .geometry import Shapes
+from .names import Place, place_names, turned_round
 
+_STRUCTURE = ("turns", "_histories", "turn_of", "link_of", "_by_ends", "angles", "_by_links", "_by_nodes")
 _TURN_FEATURES = ("u_turn", "left_turn", "right_turn", "revisit")
 
 
@@ -27,6 +30,15 @@ class Junctions(NamedTuple):
 
     labels: pl.Series
     ends: Array  # 2 × links: the nodes at each link's tail and head
+
+
+class Loops(NamedTuple):
+    """Clusters of short links, entering any of which costs more than its features say."""
+
+    links: Array
+    cluster: Array  # of each of those
+    damping: Array  # by cluster
+    traversals: Array  # by cluster: those observed, if its damping was fitted to them, and else 0
 
 
 class _Arcs(NamedTuple):
@@ -55,7 +67,13 @@ class Streets(BaseWorld):
     opposite: Array | None = None  # by link: its other direction, if the two share one name; else −1
     coordinates: Array | None = None  # nodes × 2
     geographic: bool = False  # whether those are longitude and latitude
+    crs: str | None = None  # their system, if it is known and not WGS 84
+    shapes: Shapes | None = None
+    node_features: Source | None = None
+    mode: str | None = None  # the use that it was read for
     closed: Array | None = None  # links
+    loops: Loops | None = None
+    losses: Array | None = None  # if trips have gaps: the chance that 0, 1, … places in a row go unrecorded
     available: str | None = None  # a condition on moves
     turning: bool = True
     history: int = 0
@@ -73,6 +91,15 @@ class Streets(BaseWorld):
                 raise ValueError("a link or a turn leads nowhere")
         if self.ends is not None and self.ends.shape != (2, len(self.links)):
             raise ValueError("the links do not match their ends")
+        if self.losses is not None and not (self.losses.ndim == 1 and len(self.losses) and (self.losses > 0).all()):
+            raise ValueError("the losses are no probabilities")
+
+    def alike(self, **changes: Any) -> Self:
+        """With changes that leave its links and turns as they are, so that its graphs need not be made again."""
+        other = replace(self, **changes)
+        kept = _STRUCTURE if self.available is None else _STRUCTURE[:-2]
+        vars(other).update({name: value for name, value in vars(self).items() if name in kept})
+        return other
 
     @property
     def outline(self) -> str:
@@ -92,6 +119,43 @@ class Streets(BaseWorld):
 
     def labels(self, unit: str) -> pl.Series:
         return self.links if unit == "link" else self.junctions().labels
+
+    def codes(self, ids: Ids, unit: str) -> Array:
+        """Of links or nodes; −1 for those that it lacks. An undirected edge may be named from either end."""
+        codes = ids.among(self.labels(unit))
+        if unit == "node" or self.opposite is None or codes.min(initial=0) >= 0:
+            return codes
+        nodes, ends = self.junctions()
+        names = turned_round(self.links, *(nodes.gather(end) for end in ends))
+        edges = np.flatnonzero((names.is_not_null() & names.is_first_distinct()).to_numpy() & (self.opposite >= 0))
+        others = np.append(self.opposite[edges], -1)[np.append(find(ids.labels, names.gather(edges)), -1)[ids.codes]]
+        return np.where(codes < 0, others, codes).astype(np.int32)
+
+    def locate(self, places: Place | Iterable[Place], unit: str) -> Array:
+        """The codes of places that a caller passed; an unknown one is an error."""
+        names = place_names(places)
+        codes = self.codes(encode(pl.Series(names, dtype=pl.String)), unit)
+        if (codes < 0).any():
+            raise InputError(
+                f"There is no {unit} {names[codes.argmin()]!r}. Known: {listing(self.labels(unit).head(6))}, …."
+            )
+        return codes.astype(np.int64)
+
+    @property
+    def damping(self) -> Array:
+        """By link."""
+        damping = np.zeros(len(self.links))
+        if self.loops is not None:
+            damping[self.loops.links] = self.loops.damping[self.loops.cluster]
+        return damping
+
+    @property
+    def lines(self) -> Shapes:
+        """Each link's shape, or else the straight line between its nodes."""
+        if self.coordinates is None:
+            raise InputError("That needs a network with coordinates. Give them with `nodes`.")
+        straight = Shapes.straight(self.coordinates[self.junctions().ends.T])
+        return straight if self.shapes is None else self.shapes.filled(straight)
 
     @cached_property
     def turns(self) -> Array:
@@ -149,14 +213,29 @@ class Streets(BaseWorld):
 
     @cached_property
     def sources(self) -> Sequence[Source]:
-        by_link = self.link_features.through(self.link_of)
-        if self.turn_features is None or self.turn_features.rows is None:
-            return (by_link,)
-        rows = np.append(self.turn_features.rows, [ZERO, ZERO])[self.turn_of]
-        return by_link, Source(self.turn_features.table, rows)
+        """A node's columns are those of the links that end there, unless a link or a turn has the name."""
+        sources = [self.link_features.through(self.link_of)]
+        if self.turn_features is not None and self.turn_features.rows is not None:
+            rows = np.append(self.turn_features.rows, [ZERO, ZERO])[self.turn_of]
+            sources.append(Source(self.turn_features.table, rows))
+        if self.node_features is not None:
+            taken = [*(name for source in sources for name in source.table.frame.columns), *self.built_in()]
+            by_node = self.node_features._replace(table=self.node_features.table.without(*taken))
+            sources.append(by_node.through(self.junctions().ends[1, self.link_of]))
+        return sources
 
-    def _angles(self) -> Array:
-        """Each turn's angle in degrees, positive to the left."""
+    @property
+    def out_degree(self) -> Array:
+        """By link: the turns that leave it."""
+        if self.listed_turns is not None:
+            return np.bincount(self.listed_turns[0], minlength=len(self.links))
+        nodes, (tail, head) = self.junctions()
+        leaving = np.bincount(tail, minlength=len(nodes))
+        return (leaving if self.zones is None else leaving * ~self.zones)[head]
+
+    @cached_property
+    def angles(self) -> Array:
+        """Each turn's angle at its junction, in degrees, positive to the left."""
         if self.coordinates is None:
             raise InputError("left_turn and right_turn need the nodes' coordinates. Give them with `nodes`.")
         nodes, ends = self.junctions("A turn's angle")
@@ -165,13 +244,8 @@ class Streets(BaseWorld):
         if unknown.any():
             node = str(nodes[int(ends[unknown][0])])
             raise InputError(f"Node {node!r} has no coordinates, which left_turn and right_turn need.")
-        start, stop = points
-        east, north = (stop - start).T
-        if self.geographic:
-            latitude = (start + stop)[:, 1] / 2
-            east = ((east + 180) % 360 - 180) * np.cos(np.radians(latitude))
-        heading = east + 1j * north
-        return np.angle(heading[self.turns[1]] * heading[self.turns[0]].conj() + 0.0, deg=True)
+        leaving, arriving = self.lines.headings(self.geographic)
+        return np.angle(leaving[self.turns[1]] * arriving[self.turns[0]].conj() + 0.0, deg=True)
 
     def built_in(self) -> BuiltIn:
         def u_turn() -> Source:
@@ -179,7 +253,7 @@ class Streets(BaseWorld):
             return Source.built_in("u_turn", tail[self.turns[0]] == head[self.turns[1]], self.turn_of)
 
         def turn(name: str, sign: int) -> Source:
-            angles = sign * self._angles()
+            angles = sign * self.angles
             return Source.built_in(name, (angles >= 40) & (angles <= 177), self.turn_of)
 
         def revisit() -> Source:
@@ -188,6 +262,7 @@ class Streets(BaseWorld):
 
         features = {
             "link_constant": lambda: Source.built_in("link_constant", np.ones(1), np.zeros(self.moves, np.int32)),
+            "out_degree": lambda: Source.built_in("out_degree", self.out_degree, self.link_of),
             "u_turn": u_turn,
             "left_turn": lambda: turn("left_turn", 1),
             "right_turn": lambda: turn("right_turn", -1),
@@ -269,12 +344,17 @@ class Streets(BaseWorld):
         tail, head, move, link = np.take(arcs, np.argsort(arcs[0], kind="stable"), axis=1)
         return Routing(tail, head, len(symbol), self.moves, move, link, symbol.astype(np.int64), source, sink)
 
+    @property
+    def link_at(self) -> Array:
+        """For each of the first vertices of a graph of turns: the link at whose end it stands."""
+        return self._histories.paths[:, -1]
+
     def _turn_arcs(self) -> tuple[_Arcs, Array]:
         """The arcs between links, or between histories of links, and each vertex's link."""
         paths, start, turn, head = self._histories
         entered = self.turns[1, turn]
         tail = np.repeat(np.arange(len(paths)), np.diff(start))
-        return _Arcs(tail, head, np.arange(len(turn)) if self.turning else entered, entered), paths[:, -1]
+        return _Arcs(tail, head, np.arange(len(turn)) if self.turning else entered, entered), self.link_at
 
     @cached_property
     def _by_links(self) -> Routing:

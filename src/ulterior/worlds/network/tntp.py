@@ -12,6 +12,13 @@ from ...data.formats import TableLike
 from ...data.reader import Reader
 from ...data.tables import Table, key
 from ...errors import InputError
+from .names import renamed
+
+_DEMAND = {
+    "origin": ["o_zone_id", "orig_taz", "o_node_id"],
+    "destination": ["d_zone_id", "dest_taz", "d_node_id"],
+    "demand": ["volume", "total"],
+}
 
 
 def file_ending(source: object, suffix: str) -> Path | None:
@@ -31,23 +38,32 @@ def _lines(path: Path) -> tuple[list[str], dict[str, str]]:
     return text.splitlines(), {tag.upper(): value.strip() for tag, value in re.findall(r"<(.+?)>(.*)", text)}
 
 
-def read_table(path: Path) -> tuple[Table, dict[str, str]]:
-    """A file's table, and its <TAGS>. The header is its last line before the numbers."""
+def read_table(path: Path, default: str | None = None) -> tuple[Table, dict[str, str]]:
+    """A file's table, and its <TAGS>. The header is its last line before the numbers, or else the `default`."""
     lines, tags = _lines(path)
     kept = [i for i, line in enumerate(lines) if line.strip().strip(";") and line.lstrip()[0] != "<"]
-    first = next((place for place, i in enumerate(kept) if lines[i].lstrip()[0].isdigit()), 0)
-    if not first:
+    first = next((place for place, i in enumerate(kept) if lines[i].lstrip()[0].isdigit()), None)
+    if first is None or not (first or default):
         raise InputError(f"{path} is not in TNTP format: it needs a line of column names, then rows of numbers.")
-    header = lines[kept[first - 1]].strip("~; \t")
+    header = lines[kept[first - 1]].strip("~; \t") if first else str(default)
     names = [key(name) for name in header.split("\t" if "\t" in header else None) if name.strip()]
     rows = np.array([i for i in kept[first:] if lines[i].lstrip()[0] != "~"])
-    fields = pl.Series([lines[i] for i in rows]).str.extract_all(r"[^\s;]+")
+    text = pl.Series([lines[i] for i in rows])
+    fields, by_tabs = text.str.extract_all(r"[^\s;]+"), text.str.strip_chars("; \t").str.split("\t")
+    if fields.list.len().min() == len(names) + 1 and "link_type" not in names:  # A header may leave out the last.
+        names.append("link_type")
+    fields = fields.zip_with(fields.list.len() == len(names), by_tabs)  # Only tabs show a field that is empty.
     table = Table(str(path), pl.DataFrame(), header, rows + 1)
     wrong = (fields.list.len() != len(names)) | (len(set(names)) < len(names))
     if wrong.any():
         problem = f"the row does not have the {len(names)} distinct fields of the header {header!r}."
         raise table.error(wrong.arg_max() or 0, problem)
-    return replace(table, frame=pl.DataFrame({name: fields.list.get(i) for i, name in enumerate(names)})), tags
+    columns = {name: fields.list.get(i).replace("", None) for i, name in enumerate(names)}
+    return replace(table, frame=pl.DataFrame(columns)), tags
+
+
+def read_nodes(path: Path) -> Table:
+    return read_table(path, "node x y")[0]
 
 
 def read_links(path: Path) -> tuple[Table, int]:
@@ -67,7 +83,7 @@ def read_demand(source: TableLike, reader: Reader) -> Table:
     """A demand table, or TNTP's: a line `Origin 1`, then entries `destination : demand;`."""
     path = file_ending(source, ".tntp")
     if path is None:
-        return reader(source, "demand")
+        return renamed(reader(source, "demand"), _DEMAND)
     lines, tags = _lines(path)
     text = pl.col("text")
     origin = text.str.extract(r"(?i)^\s*origin\s+(\S+)\s*$")

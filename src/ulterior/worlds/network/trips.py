@@ -1,30 +1,96 @@
 """Demonstrations on a network."""
 
 import zlib
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import polars as pl
 
-from ...choice.base import Choice, Contest, Likelihood
-from ...choice.recursive import TripLikelihood, recursive
+from ...choice.base import LIKELIHOODS, Choice, Contest, Likelihood
+from ...choice.losses import LONGEST, Expectation, LossyLikelihood, learned
+from ...choice.recursive import GAP, Shifted, TripLikelihood, recursive
 from ...choice.ways import Ways
 from ...data.tables import Table
+from ...errors import FitError
 from ...kernels.jit import Array, ranges
-from ..base import Demonstrations, Starts
+from ..base import Demonstrations, Parameters, Starts
 from .contest import RouteContest
+from .loops import LoopFinder
 from .records import Records, read_records
-from .streets import Streets
+from .streets import Loops, Streets
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Trips(Demonstrations):
+class OnStreets(Demonstrations):
+    """What trips share, whether they are at hand or on a cluster."""
+
     world: Streets
+    irregular: pl.DataFrame | None = None
+
+    @property
+    def irregularities(self) -> pl.DataFrame | None:
+        return self.irregular
+
+    @property
+    def losses(self) -> Array | None:
+        return self.world.losses if self.gaps else None
+
+    def choice(self, rule: str) -> Choice:
+        return recursive(rule, self.gaps if self.losses is None and rule in LIKELIHOODS else 0, self.lengths)
+
+    @abstractmethod
+    def undamped(self) -> Likelihood: ...
+
+    def likelihood(self, choice: Choice) -> Likelihood:
+        world = self.world
+        return self.undamped() if world.loops is None else Shifted(self.undamped(), -world.damping[world.link_of])
+
+    def loop_finder(self) -> LoopFinder:
+        return LoopFinder(self.world.routing(self.starts().unit), self.world.link_of, len(self.world.links))
+
+    def damped(self, loops: Loops) -> Self:
+        note = (
+            f"{len(loops.links):,} links in {len(loops.damping):,} clusters of short loops are damped, since they "
+            f"would have set the weights. {np.count_nonzero(loops.traversals):,} of the dampings were fitted to trips. "
+            "The table 'loops' lists them."
+        )
+        return replace(self, world=self.world.alike(loops=loops), notes=(*self.notes, note))
+
+    @abstractmethod
+    def expected_losses(self, reward: Array) -> Expectation:
+        """Under a reward by move."""
+
+    def revised(self, reward: Array, parameters: Parameters) -> Self | None:
+        """At first each place is lost alike. Another account must be better by BIC, and later ones only a little."""
+        if not self.gaps:
+            return None
+        world, lost = self.world, parameters.get(GAP, 0.0)
+        start = np.maximum((1 - lost) * lost ** np.arange(LONGEST), 1e-300) if world.losses is None else world.losses
+        losses, gain = learned(self.expected_losses(reward - world.damping[world.link_of]), start, self.mean_weight)
+        other = replace(self, world=world.alike(losses=losses))
+        price = max(other._learned_losses - 1, 1) * np.log(self.lengths.sum()) / 2 if world.losses is None else 0.02
+        return other if gain > price * self.mean_weight else None
+
+    @property
+    def further_parameters(self) -> int:
+        loops = self.world.loops
+        return self._learned_losses + (0 if loops is None else int(np.count_nonzero(loops.traversals)))
+
+    @property
+    def _learned_losses(self) -> int:
+        return 0 if self.losses is None else int(np.count_nonzero(self.losses * self.lengths.sum() > 1)) - 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trips(OnStreets):
     records: Records
+    whole: Records | None = None  # for a margin method: with the gaps filled
 
     @classmethod
-    def read(cls, table: Table, network: Streets, bridging: bool = False) -> Self:
-        episodes, records = read_records(table, network, bridging)
+    def read(cls, table: Table, network: Streets, bridging: bool = False, drop_invalid: bool = False) -> Self:
+        episodes, records, irregular = read_records(table, network, bridging, drop_invalid)
         return cls(
             world=network,
             labels=episodes.labels,
@@ -33,6 +99,7 @@ class Trips(Demonstrations):
             design=episodes.design,
             rows=episodes,
             records=records,
+            irregular=irregular,
         )
 
     @property
@@ -55,6 +122,7 @@ class Trips(Demonstrations):
         sizes = old.lengths[episodes] + 1
         bounds, places = np.append(0, np.cumsum(sizes)), old.places[ranges(old.bounds[episodes], sizes)]
         ways = Ways.through(old.routing, bounds, places, bridging=old.ways.bridges is not None)
+        ways = ways._replace(gaps=old.ways.gaps)  # They are modelled as all the trips are.
         return replace(self._taken(episodes), records=replace(old, bounds=bounds, places=places, ways=ways))
 
     def moves_made(self) -> Array:
@@ -67,12 +135,14 @@ class Trips(Demonstrations):
         moves = records.routing.move[arcs[:: 1 + len(arcs) // 2000]]
         return moves[moves >= 0]
 
-    def choice(self, rule: str) -> Choice:
-        return recursive(rule, self.gaps, self.lengths)
-
-    def likelihood(self, choice: Choice) -> Likelihood:
+    def undamped(self) -> Likelihood:
         records = self.records
-        return TripLikelihood(records.routing, records.ways, records.pairs, records.lengths)
+        if self.losses is None:
+            return TripLikelihood(records.routing, records.ways, records.pairs, records.lengths)
+        return LossyLikelihood(records.routing, records.stretches, records.pairs, self.losses)
+
+    def expected_losses(self, reward: Array) -> Expectation:
+        return self.records.stretches.expectation(self.records.routing.rewards(reward), self.weights)
 
     def uniform_log_likelihood(self) -> float:
         return float(-self.weights @ self.records.ways.log_choices)
@@ -87,4 +157,17 @@ class Trips(Demonstrations):
         return self, np.log(onward * counts / traffic)
 
     def contest(self, divergence: str | None) -> Contest:
-        return RouteContest(self.records, self.labels, self.weights, divergence)
+        return RouteContest(self.records, self.whole or self.records.shortest, self.labels, self.weights, divergence)
+
+    def refilled(self, reward: Array) -> Self | None:
+        if not self.gaps:
+            return None
+        try:
+            whole = self.records.filled(self.records.routing.rewards(reward))
+        except FitError:  # A loop gains, so no way is the best.
+            return None
+        return (
+            None
+            if np.array_equal(whole.places, (self.whole or self.records.shortest).places)
+            else replace(self, whole=whole)
+        )

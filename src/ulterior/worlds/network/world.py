@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
@@ -10,20 +11,22 @@ import scipy.sparse as sp
 
 from ...choice.base import Choice
 from ...data.episodes import DemosLike, read_demos
+from ...data.expressions import parse
 from ...data.features import Selection
 from ...data.formats import TableLike
 from ...data.labels import as_category, find
 from ...data.reader import Names, Reader
 from ...data.sources import Rows, Source, condition, with_changes
-from ...data.tables import Table
+from ...data.tables import Table, key
 from ...errors import InputError, listing
 from ...kernels.jit import Array
 from ...options import Options
 from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, Starts, refuse_unseen_history
 from . import drawing, tntp
 from .behaviour import NetworkBehaviour
-from .names import Place, locate_places, standard
-from .sources import LinksLike, link_codes, read_network
+from .names import Place, standard
+from .published import LinksLike
+from .sources import link_codes, read_network
 from .streets import Streets
 from .trips import Trips
 
@@ -55,16 +58,18 @@ class Network(Streets):
         nodes: "TableLike | None" = None,
         *,
         coordinates: str | None = None,
+        mode: str | None = None,
         columns: Names | None = None,
         encoding: str | None = None,
     ) -> Self:
         """Build a network from tables.
 
         Args:
-            links: Link, from_node, to_node and features; or a TNTP file, a GMNS folder or a GraphML file.
+            links: Link, from_node, to_node and features; or TNTP, GraphML, a GIS file or a GMNS folder.
             turns: From_link, to_link and features. Without it, every turn through a shared node is allowed.
-            nodes: Node, x and y.
-            coordinates: "lonlat" or "projected"; by default the numbers decide.
+            nodes: Node, x and y, and features.
+            coordinates: "lonlat", "projected" or a code like "EPSG:3035"; by default the file or the numbers decide.
+            mode: The use, among the `allowed_uses`, whose links and turns to keep open.
             columns: Your names for our columns, as {ours: yours}.
             encoding: That of text files which are not UTF-8.
 
@@ -75,7 +80,7 @@ class Network(Streets):
             >>> ulterior.Network.from_tables({"link": ["a", "b"], "from_node": [1, 2], "to_node": [2, 3]})
             Network(2 links, 3 nodes)
         """
-        return read_network(cls, links, turns, nodes, coordinates, Reader(columns, encoding=encoding))
+        return read_network(cls, links, turns, nodes, coordinates, Reader(columns, encoding=encoding), mode)
 
     @classmethod
     def from_graph(cls, graph: "networkx.Graph", *, coordinates: str | None = None) -> Self:
@@ -99,7 +104,8 @@ class Network(Streets):
         """The same network with new feature values for some links.
 
         Args:
-            links: Link (or u, v and key) and the columns that change. An undirected link changes both ways.
+            links: Link (or u, v and key) and the columns that change. An undirected link changes both ways. A table
+                of every link may bring new columns.
 
         Returns:
             A new network.
@@ -118,15 +124,18 @@ class Network(Streets):
         frame = self.link_features.by_move()
         for column in table.without("link").frame:
             if column.name not in old:
-                known = listing(frame.columns)
-                raise InputError(f"{table.name} has a column {column.name!r}, and the network has only {known}.")
+                if len(codes) < len(self.links):
+                    known = listing(frame.columns)
+                    raise InputError(f"{table.name} has a column {column.name!r}, and the network has only {known}.")
+                frame = pl.DataFrame([*frame, table.typed()[column.name].gather(rows[order])])
+                continue
             values = frame[old[column.name].name]
             if values.dtype.is_numeric() or values.dtype == pl.Boolean:
                 values, column = values.cast(pl.Float64), pl.Series(table.numbers(column.name))
             else:
                 values, column = values.cast(pl.String), column.cast(pl.String)
             frame = frame.with_columns(values.clone().scatter(codes[order], column.gather(rows[order])))
-        return replace(self, link_features=Source(Table(f"{old.name} with {table.name}", frame)))
+        return self.alike(link_features=Source(Table(f"{old.name} with {table.name}", frame)))
 
     def closing(self, links: Place | Iterable[Place]) -> Self:
         """The same network with no way into some links.
@@ -141,13 +150,15 @@ class Network(Streets):
             >>> ulterior.Routes(network.closing([7]), tastes).flows({"origin": [0], "destination": [30]})["flow"][7]
             0.0
         """
-        closed, _ = self.both_ways(locate_places(links, self.links, "link"))
+        closed, _ = self.both_ways(self.locate(links, "link"))
         return replace(self, closed=np.unique(closed) if self.closed is None else np.union1d(closed, self.closed))
 
     def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Trips:
-        return Trips.read(read_demos(source, reader, "trip", ("link",)), self)
+        return Trips.read(read_demos(source, reader, "trip", ("link",)), self, drop_invalid=reader.drops_invalid())
 
     def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
+        if self.loops is not None or self.losses is not None:  # They belong to another fit.
+            return self.alike(loops=None, losses=None).open(source, options, reader)
         # Draws and folds need all of the trips at hand, and are themselves spread over a cluster.
         if "client" not in options or "bootstrap" in options or "folds" in options:
             return super().open(source, options, reader)
@@ -156,7 +167,7 @@ class Network(Streets):
         def sharded(network: BaseWorld) -> Demonstrations:
             from .shards import ShardedTrips
 
-            return ShardedTrips.read(client, source, cast(Network, network), reader)
+            return ShardedTrips.read(client, source, cast(Network, network), reader, reader.drops_invalid())
 
         return Opened(self, sharded)
 
@@ -166,7 +177,9 @@ class Network(Streets):
         if "links" not in options:
             raise InputError("A network needs its links: give `links`.")
         links, turns, nodes, coordinates = map(options.take, ("links", "turns", "nodes", "coordinates"))
-        return read_network(cls, links, turns, nodes, coordinates, reader).open(source, options, reader)
+        return read_network(cls, links, turns, nodes, coordinates, reader, options.take("mode")).open(
+            source, options, reader
+        )
 
     def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
         if use or with_effects:
@@ -195,12 +208,14 @@ class Network(Streets):
         network: Network = self
         if "links" in options:
             links, turns, nodes = map(options.take, ("links", "turns", "nodes"))
-            if (turns is None and self.listed_turns is not None) or (nodes is None and self.coordinates is not None):
+            if (turns is None and self.listed_turns is not None) or (
+                nodes is None and self.node_features is not None and self.shapes is None
+            ):
                 raise InputError(
                     "`links` is a whole new network, so it needs the model's `turns` and `nodes` again. "
                     "To change some links, use `change`."
                 )
-            network = read_network(Network, links, turns, nodes, None, reader)
+            network = read_network(Network, links, turns, nodes, None, reader, self.mode)
         if "change" in options:
             network = network.with_features(reader(options.take("change"), "changed links"))
         if "set" in options:
@@ -214,13 +229,25 @@ class Network(Streets):
 
     def _setting(self, changes: Mapping[str, str]) -> Self:
         """A link's column may be set from the other columns of links, and a turn's from those of turns."""
-        by_link = self.link_features.by_move().with_columns(link=as_category(self.links))
-        rows, turns = Rows(Table(self.link_features.table.name, by_link)), self.turn_features
+        rows, turns = Rows(self._by_link.with_columns(link=as_category(self.links))), self.turn_features
         of_turns = {name: text for name, text in changes.items() if turns is not None and name in turns.table}
         if turns is not None:
             [turns] = with_changes(Rows(turns.table), [turns], of_turns)
         [links] = with_changes(rows, rows.sources, {name: changes[name] for name in changes.keys() - of_turns.keys()})
-        return replace(self, link_features=Source(links.table.without("link")), turn_features=turns)
+        return self.alike(link_features=Source(links.table.without("link")), turn_features=turns)
+
+    @cached_property
+    def _by_link(self) -> Table:
+        return Table(self.link_features.table.name, self.link_features.by_move())
+
+    def congested(self, laws: Mapping[str, str], flows: Array) -> Self:
+        for name, text in laws.items():
+            if "flow" not in map(key, parse(text).names):
+                raise InputError(f"`congestion`: {text!r} does not mention `flow`, so {name!r} would not depend on it.")
+        rows = Rows(self._by_link.without("flow").with_columns(flow=pl.Series(flows)))
+        [changed] = with_changes(rows, rows.sources, laws)
+        columns = {changed.table[name].name: changed.table[name] for name in laws}
+        return self.alike(link_features=Source(self._by_link.with_columns(**columns)))
 
     def demand_table(self, source: object, reader: Reader) -> Table:
         return tntp.read_demand(cast("TableLike", source), reader)
@@ -230,6 +257,9 @@ class Network(Streets):
         new = cast(Network, super().adopt(new, selection))
         if new.available is None and self.available is not None:
             new = replace(new, available=self.available)
+        if self.loops is not None and new.loops is None:
+            links = find(self.links.gather(self.loops.links), new.links)
+            new = new.alike(loops=self.loops._replace(links=links[links >= 0], cluster=self.loops.cluster[links >= 0]))
         if new.history != self.history:
             new = replace(new, history=self.history)
         return new.with_turning(True) if self.turning else new.simplest_for(selection.mentions)

@@ -72,6 +72,9 @@ class VariedBehaviour(Behaviour):
         shares = [weights[episodes] @ shares for episodes, shares in self.world.contexts.members]
         self._part(shares @ self._rewards / weights.sum()).draw(ax)
 
+    def loops(self) -> pl.DataFrame:
+        return self._part(self._rewards[0]).loops()
+
     def occupancy(self) -> pl.DataFrame:
         return self._only("Where the time is spent depends").occupancy()
 
@@ -149,7 +152,7 @@ class VariedBehaviour(Behaviour):
         routes = self._part(self._rewards[0]).routes(options.take("by"))
         attributes = Source(replace(table, frame=pl.DataFrame([table[name] for name in names])))
         table, demand = replace(table, frame=attributes.in_use(names, world.categories)), table.without(*names)
-        origins, destinations, amounts = routes.demand(demand)
+        origins, destinations, amounts, _ = routes.demand(demand)
         return replace(world, attributes=table), Starts(origins, destinations, amounts, routes.by)
 
     def _together(self, ask: Ask, options: Options) -> Forecaster:
@@ -182,4 +185,6 @@ def _summed(parts: list[tuple[int, Forecaster, float, float]], count: int) -> Fo
         mixed = None if probabilities[0] is None else np.array(shares) @ np.array(probabilities)
         return Outlook(float(np.dot(shares, values)), np.array(multiples) @ np.array(amounts), mixed)
 
-    return forecasters[0]._replace(predict=predict)
+    served = float(np.dot(shares, [forecaster.served for forecaster in forecasters]))
+    stranded, within = np.array(multiples) @ [(forecaster.stranded, forecaster.within) for forecaster in forecasters]
+    return forecasters[0]._replace(predict=predict, served=served, stranded=stranded, within=within)

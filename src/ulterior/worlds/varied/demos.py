@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from ...choice.base import Choice, Contest, Likelihood
 from ...choice.contexts import ContextLikelihood
@@ -80,10 +81,37 @@ class VariedDemos(Demonstrations):
     def unseen_share(self) -> float:
         return self.whole.unseen_share()
 
+    @property
+    def irregularities(self) -> pl.DataFrame | None:
+        return self.whole.irregularities
+
+    def loop_finder(self) -> Any:
+        return self.whole.loop_finder()
+
+    def damped(self, loops: Any) -> Self:
+        whole = self.whole.damped(loops)
+        return replace(self._of(whole), notes=whole.notes)
+
+    def revised(self, reward: Array, parameters: Parameters) -> Self | None:
+        """Under the mean reward."""
+        shares = np.array([self.weights[episodes] @ shares for episodes, shares in self.world.contexts.members])
+        whole = self.whole.revised(shares @ reward.reshape(len(shares), -1) / shares.sum(), parameters)
+        return None if whole is None else self._of(whole)
+
+    @property
+    def further_parameters(self) -> int:
+        return self.whole.further_parameters
+
+    @property
+    def tolerance(self) -> float:
+        return self.whole.tolerance
+
     def finer(self) -> Self | None:
+        whole = self.whole.finer()
         if self.world.contexts.is_exact:
-            return None
-        return replace(self, world=replace(self.world, fineness=self.world.fineness + 1))
+            return None if whole is None else self._of(whole)
+        other = self if whole is None else self._of(whole)
+        return replace(other, world=replace(other.world, fineness=self.world.fineness + 1))
 
     def contest(self, divergence: str | None) -> Contest:
         raise InputError("The margin methods find one policy for everybody, so they take no attributes.")

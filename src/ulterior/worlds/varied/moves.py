@@ -1,6 +1,6 @@
 """A world's moves, once for each context."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -94,12 +94,15 @@ class VariedMoves(BaseWorld):
     def vet(self, column: str) -> None:
         self.base.vet(column)
 
+    def typical_size(self, text: str) -> float | None:
+        return self.base.typical_size(text)
+
     def effective(self, features: Array) -> Array:
         return np.hstack([self.base.effective(part) for part in np.split(features, self.count, axis=1)])
 
     @property
     def plain(self) -> BaseWorld:
-        return self.base
+        return self.base.plain
 
     @property
     def endless(self) -> bool:
@@ -112,6 +115,10 @@ class VariedMoves(BaseWorld):
     @property
     def has_history(self) -> bool:
         return self.base.has_history
+
+    @property
+    def hints(self) -> Mapping[str, float]:
+        return self.base.hints
 
     def over(self, base: BaseWorld) -> Self:
         """The same contexts in another world."""

@@ -1,6 +1,6 @@
 """A world whose reward depends on attributes of the episodes, as the layers above see it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -63,8 +63,11 @@ class Varied(VariedMoves):
             world = self.over(self.base.changed(options.replacing(set=rest or None), reader))
         return replace(world, attributes=with_changes(rows, rows.sources, of_people)[0].table) if of_people else world
 
+    def congested(self, laws: Mapping[str, str], flows: Array) -> BaseWorld:
+        return self.over(self.base.congested(laws, flows))
+
     def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
-        base = self.base.adopt(new.plain, selection)
+        base = self.base.adopt(new.base if isinstance(new, Varied) else new, selection)
         return (new if isinstance(new, Varied) else self).over(base)
 
     def carry(self, starts: Starts, new: BaseWorld) -> Starts:

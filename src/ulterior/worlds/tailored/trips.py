@@ -1,0 +1,114 @@
+"""Trips that each plan for themselves."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from ...choice.base import Choice, Contest, Likelihood
+from ...choice.recursive import Shifted
+from ...choice.tailored import CorridorLikelihood, to_the_end
+from ...errors import InputError
+from ...kernels.jit import Array
+from ..base import Demonstrations, Starts
+from ..network.records import Records
+from ..network.trips import Trips
+from .moves import TailoredMoves
+
+_MOST_GAPS = 0.01  # the share of steps that may be filled in
+
+
+def records_likelihood(world: TailoredMoves, records: Records) -> Likelihood:
+    routing, unit = records.routing, records.unit
+    ways = to_the_end(routing, records.bounds, records.places)
+    trips = np.append(
+        np.repeat(np.arange(len(records.lengths)), np.diff(ways.bounds)),
+        np.repeat(ways.open, np.diff(ways.lattice.marks[1])),
+    )
+    arcs = np.append(ways.keys, ways.lattice.keys)
+    passed = np.stack([trips[arcs >= 0], routing.head[arcs[arcs >= 0]]])
+    held, corridor = world.corridors(unit, records.origins, records.destinations, passed)
+    likelihood = CorridorLikelihood(held, ways, corridor, world.nests_by_vertex(unit))
+    return likelihood if world.base.loops is None else Shifted(likelihood, -world.base.damping[world.place_of])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TailoredTrips(Demonstrations):
+    world: TailoredMoves
+    whole: Trips  # with no gaps
+
+    @classmethod
+    def of(cls, trips: Trips, world: TailoredMoves) -> Self:
+        """A few gaps are filled by the plain model's best ways."""
+        records, notes = trips.records, trips.notes
+        if trips.gaps > _MOST_GAPS * records.lengths.sum():
+            raise InputError(
+                f"The trips have {trips.gaps:,} gaps in {records.lengths.sum():,} steps. Link size, nests and features "
+                f"of the destination need whole routes, and fill in at most {_MOST_GAPS:.0%}. Leave those terms out."
+            )
+        if trips.gaps:
+            notes += (f"{trips.gaps:,} gaps are filled by the best ways under the plain model.",)
+            trips = replace(trips, records=records.filled(world.by_arc(records.unit, world.guide)))
+        shared = {name: getattr(trips, name) for name in ("labels", "weights", "design", "rows")}
+        return cls(world=world, whole=trips, notes=notes, **shared)
+
+    @property
+    def lengths(self) -> Array:
+        return self.whole.lengths
+
+    @property
+    def digest(self) -> int:
+        return self.whole.digest
+
+    @property
+    def irregularities(self) -> pl.DataFrame | None:
+        return self.whole.irregularities
+
+    @property
+    def further_parameters(self) -> int:
+        return self.whole.further_parameters
+
+    def starts(self) -> Starts:
+        return self.whole.weighted(self.weights).starts()
+
+    def take(self, episodes: Array) -> Self:
+        return replace(self._taken(episodes), whole=self.whole.take(episodes))
+
+    def weighted(self, weights: Array) -> Self:
+        other = replace(self, weights=weights)
+        vars(other)["_kept"] = self._kept
+        return other
+
+    def moves_made(self) -> Array:
+        return self.whole.moves_made()
+
+    def choice(self, rule: str) -> Choice:
+        return Choice(rule, self.world.parameters)
+
+    @cached_property
+    def _kept(self) -> list[Likelihood]:
+        """Cutting the corridors costs many evaluations, so it is done once for any weights."""
+        return []
+
+    def likelihood(self, choice: Choice) -> Likelihood:
+        if not self._kept:
+            self._kept.append(records_likelihood(self.world, self.whole.records))
+        return self._kept[0]
+
+    def uniform_log_likelihood(self) -> float:
+        return self.whole.weighted(self.weights).uniform_log_likelihood()
+
+    @property
+    def tolerance(self) -> float:
+        return 5e-6
+
+    def finer(self) -> Self | None:
+        world, records = self.world, self.whole.records
+        if not world.least or world.is_small(records.unit, records.origins, records.destinations):
+            return None
+        return replace(self, world=replace(world, least=world.least / 100 * (world.least > 1e-20)))
+
+    def contest(self, divergence: str | None) -> Contest:
+        raise InputError("Link size, nests and features of the destination need `method='causal'`.")

@@ -1,0 +1,129 @@
+"""A network on which each trip plans for itself, as the layers above see it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import scipy.sparse as sp
+
+from ...choice.base import Choice
+from ...data.episodes import DemosLike
+from ...data.expressions import mentioned, parse
+from ...data.features import Selection, read_items
+from ...data.reader import Reader
+from ...data.tables import Table, key
+from ...errors import InputError
+from ...kernels.jit import Array
+from ...options import Options
+from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, Starts
+from ..network.streets import Streets
+from ..network.trips import Trips
+from .ends import is_own
+from .moves import TailoredMoves, uses_link_size
+from .routes import TailoredBehaviour
+from .trips import TailoredTrips
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Tailored(TailoredMoves):
+    def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Demonstrations:
+        """They come in a world of their own, so that their corridors are checked."""
+        return TailoredTrips.of(cast(Trips, self.base.read(source, reader, held_out)), replace(self))
+
+    def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
+        return self.base.open(source, options, reader)
+
+    def behaviour(self, learned: Learned) -> Behaviour:
+        return TailoredBehaviour(self, learned)
+
+    @property
+    def mentions(self) -> list[str]:
+        """The network's columns that it needs, whatever the reward's are."""
+        names = mentioned([*self.own, *self.nests, *self.guide, *(self.sized_from or ())])
+        return [*names, *(key(name).removeprefix("destination_") for name in names)]
+
+    def changed(self, options: Options, reader: Reader) -> BaseWorld:
+        return self.over(self.base.changed(options, reader))
+
+    def congested(self, laws: Mapping[str, str], flows: Array) -> BaseWorld:
+        return self.over(self.base.congested(laws, flows))
+
+    def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
+        same = isinstance(new, Tailored) and (new.own, new.nests, new.guide) == (self.own, self.nests, self.guide)
+        return (cast(Tailored, new) if same else self).over(self.base.adopt(new.plain, selection))
+
+    def carry(self, starts: Starts, new: BaseWorld) -> Starts:
+        return self.base.carry(starts, new.plain)
+
+    def demand_table(self, source: object, reader: Reader) -> Table:
+        return self.base.demand_table(source, reader)
+
+    def within(self, larger: BaseWorld, rules: tuple[Choice, Choice]) -> bool:
+        return (
+            isinstance(larger, Tailored)
+            and set(self.nests) <= set(larger.nests)
+            and self.sized_from in (None, larger.sized_from)
+            and self.base.within(larger.base, rules)
+        )
+
+    def shaping(self) -> sp.csr_array:
+        raise InputError("There is no distance between rewards that differ from trip to trip, or are nested.")
+
+    @property
+    def has_map(self) -> bool:
+        return self.base.has_map
+
+    def draw(self, ax: "Axes", reward: Array) -> None:
+        self.base.draw(ax, reward[: self.base.moves])
+
+    def draw_table(self, ax: "Axes", table: Table, column: str | None) -> None:
+        self.base.draw_table(ax, table, column)
+
+    def geojson(self, table: Table) -> dict[str, object]:
+        return self.base.geojson(table)
+
+
+class Tailoring(NamedTuple):
+    """What a fit's options ask for."""
+
+    own: tuple[str, ...]
+    nests: tuple[str, ...]
+    common: tuple[str, ...]  # the items of the plain model: those that the network alone settles
+    sized_from: Mapping[str, float] | None
+
+    @classmethod
+    def of(cls, world: BaseWorld, items: Sequence[str], options: Options) -> "Tailoring | None":
+        if not isinstance(world, Streets):
+            return None
+        selection, known = read_items(world.column_names, items), set(map(key, world.column_names))
+        own, common = [], []
+        for item, column in zip(items, selection.columns, strict=True):
+            others = [name for name in selection.mentioned_by(column) if key(name) not in known]
+            foreign = [name for name in others if not is_own(name, world)]
+            if not others:
+                common.append(item)
+            elif not foreign:
+                own.append(selection.formulas.get(column, column))
+            elif len(foreign) < len(others):
+                raise InputError(f"{item!r} depends on the trip's ends, so it cannot also depend on {foreign[0]!r}.")
+        nests = read_items(world.column_names, options.names("nest"))
+        texts = tuple(nests.formulas.get(column, f"`{column}`") for column in nests.columns)
+        if not own and not texts:
+            return None
+        if any(not parse(text).names for text in texts) or world.constant in map(key, mentioned(texts)):
+            raise InputError("`nest` takes no constant, which would only rescale the weights.")
+        sized_from = options.take("link_size_from") if uses_link_size(own) else None
+        return cls(tuple(own), texts, tuple(common) or world.grounding(), sized_from)
+
+    def ready(self, world: BaseWorld) -> BaseWorld:
+        """A nest is a link's, so the graph must know by which link a trip came."""
+        return cast(Streets, world).with_turning(True) if self.nests else world
+
+    def applied(self, trips: Demonstrations, guide: Mapping[str, float]) -> TailoredTrips:
+        """To the trips of the plain fit, whose weights are the `guide`."""
+        if not isinstance(trips, Trips):
+            raise InputError("Link size, nests and features of the destination are not fitted on a cluster.")
+        sized_from = dict(self.sized_from or guide) if uses_link_size(self.own) else None
+        return TailoredTrips.of(trips, Tailored(trips.world, self.own, self.nests, guide, sized_from))
