@@ -87,8 +87,13 @@ def sydney():
     trips, _ = trips_on(network, 10_000)
     weights = TRUTH | {"link_size": -0.2}
     model = fit(trips.filter(pl.col("trip") < 200), network, use=list(weights), fix=weights)
-    theirs, ours = _link_size_baseline(model, 10) * 50, _gradient_seconds(model, trips)
-    report("Sydney: a gradient", theirs, ours, theirs / ours, f"corridors end at {model.world.least:.0e}")
+    each = _link_size_baseline(model, 10) / 200
+    for count in (1000, 10_000):
+        try:
+            ours = _gradient_seconds(model, trips.filter(pl.col("trip") < count))
+            report(f"Sydney, {count:,} trips: a gradient", each * count, ours, each * count / ours)
+        except ulterior.InputError as error:
+            report(f"Sydney, {count:,} trips: a gradient", each * count, error)
 
 
 def nested():
@@ -200,17 +205,23 @@ def held_out():
             seconds, model = timed(lambda train=train, world=world, options=options: fit(train, world, **options), 1)
             score = model.score(test)
             report(city, name, seconds, f"{score.log_likelihood / score.episodes:.3f}", str(model.converged))
-        if city == "Shanghai":
-            options = models["both"] | {"reward": "tabular", "penalty": model.model.prior.penalty}
-            seconds, model = timed(lambda train=train, world=world, options=options: fit(train, world, **options), 1)
-            score = model.score(test)
-            report(
-                city,
-                "all, at that penalty",
-                seconds,
-                f"{score.log_likelihood / score.episodes:.3f}",
-                str(model.converged),
-            )
+
+
+def corrected():
+    """Shanghai, with a tabular reward and a history of 1: seconds, and log-likelihood a held-out trip."""
+    folder, penalty = data("shanghai"), None
+    network = ulterior.Network.from_tables(folder / "links.csv", nodes=folder / "nodes.csv")
+    use, nest = "length,highway,left_turn,right_turn,u_turn,link_constant", "length, out_degree"
+    # The first chooses the penalty for all.
+    for name, options in {
+        "alone": {},
+        "nested": {"nest": nest},
+        "both": {"nest": nest, "use": use + ",link_size"},
+    }.items():
+        options = {"use": use, "reward": "tabular", "history": 1, "penalty": penalty} | options
+        seconds, model = timed(lambda options=options: fit(folder / "trips_train.csv", network, **options), 1)
+        score, penalty = model.score(folder / "trips_test.csv"), model.model.prior.penalty
+        report(name, seconds, f"{score.log_likelihood / score.episodes:.3f}", str(model.converged))
 
 
 _PLAIN_FIT = """
@@ -234,4 +245,4 @@ def no_slower():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run([link_size, sydney, nested, lima, cities, held_out, no_slower])
+    run([link_size, sydney, nested, lima, cities, held_out, corrected, no_slower])
