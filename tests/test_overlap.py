@@ -185,6 +185,16 @@ def test_it_works_with_the_rest_or_is_refused(village):
         fit(trips.gather_every(2), links=links, use=use)
 
 
+def test_named_expressions_and_categories_may_stand_beside_link_size(village, tmp_path):
+    links = village[0].with_columns(lanes=pl.col("link") % 3)
+    trips = known(village, "node", 300)[0]
+    options = {"links": links, "use": "slow=2*minutes, lanes, link_constant, link_size", "categories": "lanes"}
+    fit(trips, **options, link_size_from={"slow": -1, "link_constant": -1, "u_turn": -2}).save(tmp_path / "model")
+    same = fit(trips, **options, link_size_from=BASE | {"u_turn": -2})
+    assert ulterior.load(tmp_path / "model").score(trips).log_likelihood == pytest.approx(same.log_likelihood)
+    assert fit(trips, **options, link_size_from=BASE).weights != pytest.approx(same.weights)
+
+
 @pytest.mark.parametrize(
     ("flags", "expected", "log_likelihood"),
     [

@@ -151,7 +151,9 @@ def _tailored(trips: Demonstrations, tailoring: Tailoring, options: Options, pro
     fixed = {name: value for name, value in (options.take("fix") or {}).items() if key(name) in map(key, reward.names)}
     model = Model(reward, trips.choice("causal")).fixing(fixed)
     estimate, trips = settled(MaximumLikelihood("causal"), model, trips, progress)
-    return tailoring.applied(trips, dict(zip(reward.names, estimate.values.tolist(), strict=False)))
+    return tailoring.applied(
+        trips, reward.features.selection, dict(zip(reward.names, estimate.values.tolist(), strict=False))
+    )
 
 
 def _estimator(reward: Reward, options: Options, reader: Reader) -> Estimator:

@@ -6,6 +6,7 @@ from typing import TypeVar, overload
 from ..data.archive import Document
 
 T = TypeVar("T")
+SELECTION = "columns levels formulas categories whole"
 
 
 @overload

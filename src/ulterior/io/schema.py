@@ -24,11 +24,10 @@ from ..rewards.steps import StepReward
 from ..rewards.tabular import TabularReward
 from ..worlds.base import BaseWorld, Starts
 from . import older, worlds
-from .keys import pick, rebuilt
+from .keys import SELECTION, pick, rebuilt
 
 _DIAGNOSTICS = "converged reason iterations bounded determined certificate measures rounds candidates folds notes"
 _UNCERTAINTY = "covariances added draws profiles"
-_SELECTION = "columns levels formulas categories whole"
 _APPRENTICE = "shares weights policy step move visits"
 _RECORD = (
     "episodes decisions digest notes gaps log_likelihood uniform_log_likelihood by_episode least_likely totals "
@@ -51,13 +50,13 @@ class Saved(NamedTuple):
 def _write_reward(reward: Reward) -> Document:
     for name, (cls, keys) in _REWARDS.items():
         if type(reward) is cls:
-            return {"type": name, **pick(reward.features.selection, _SELECTION), **pick(reward, keys)}
+            return {"type": name, **pick(reward.features.selection, SELECTION), **pick(reward, keys)}
     raise InputError(f"A model file holds no code, so a reward of your own ({type(reward).__name__}) cannot be saved.")
 
 
 def _read_reward(section: Document, world: BaseWorld) -> Reward:
     cls, keys = _REWARDS[section["type"]]
-    features = Features(world, Selection(**{key: section[key] for key in _SELECTION.split() if key in section}))
+    features = Features(world, Selection(**{key: section[key] for key in SELECTION.split() if key in section}))
     return cls(world, features, **{key: section[key] for key in keys.split()})
 
 

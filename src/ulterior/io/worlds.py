@@ -27,7 +27,7 @@ from ..worlds.tabular.rules import ruled
 from ..worlds.tabular.world import World
 from ..worlds.tailored.world import Tailored
 from ..worlds.varied.world import Varied
-from .keys import pick, rebuilt
+from .keys import SELECTION, pick, rebuilt
 
 _DYNAMICS = "first indptr indices chances pools"
 _TABULAR = "states actions action_of discount horizon clock first_step parts coordinates estimated notes"
@@ -142,7 +142,11 @@ def _read_network(section: Document) -> Network:
 
 
 def _read_tailored(section: Document) -> Tailored:
-    return Tailored(_read_network(section["base"]), **{key: section[key] for key in _TAILORED.split()})
+    return Tailored(
+        _read_network(section["base"]),
+        common=Selection(**section["common"]),
+        **{key: section[key] for key in _TAILORED.split()},
+    )
 
 
 def _write_choices(world: Choices, selection: Selection) -> Document:
@@ -189,7 +193,7 @@ def write(world: BaseWorld, selection: Selection) -> Document:
         return {"type": "varied", **parts, **pick(world, _VARIED)}
     if isinstance(world, Tailored):
         base = _write_network(cast(Network, world.base), selection, *world.mentions)
-        return {"type": "tailored", "base": base, **pick(world, _TAILORED)}
+        return {"type": "tailored", "base": base, "common": pick(world.common, SELECTION), **pick(world, _TAILORED)}
     if isinstance(world, Choices):
         return {"type": "choices", **_write_choices(world, selection)}
     if isinstance(world, Field):

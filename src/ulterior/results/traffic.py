@@ -112,6 +112,8 @@ class Traffic(Behaving):
         """
         fit, reader = self, Reader(columns, encoding=encoding)
         if congestion is not None:
+            if "link_size" in self.features.selection.mentions and self.world.plain.find("link_size") is None:
+                raise InputError("A skim under `congestion` would change the link sizes, which are those at free flow.")
             _, side = self.assigned(Options(demand=demand, by=by, congestion=congestion), reader)
             fit = self.on(self.world.congested(congestion, side.flows))
         routes = fit.routes(by)

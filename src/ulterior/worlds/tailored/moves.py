@@ -11,7 +11,7 @@ import polars as pl
 from ...choice.base import Parameter
 from ...choice.corridors import Corridors, Entries, Journeys
 from ...data.expressions import parse, part_name
-from ...data.features import reward_vector
+from ...data.features import Features, Selection, reward_vector
 from ...data.sources import BuiltIn, Rows, Source
 from ...data.tables import Table, key
 from ...kernels.jit import Array
@@ -38,7 +38,8 @@ class TailoredMoves(BaseWorld):
     base: Streets
     own: tuple[str, ...]  # the expressions that depend on a trip's ends
     nests: tuple[str, ...]  # expressions by link
-    guide: Mapping[str, float]  # the plain model's weights, which say where trips may well go
+    common: Selection  # the plain model's features
+    guide: Mapping[str, float]  # and its weights, which say where trips may well go
     sized_from: Mapping[str, float] | None  # the base weights of link size, if it is used
     least: float = 1e-10  # the flow under the guide at which a corridor ends
 
@@ -149,8 +150,10 @@ class TailoredMoves(BaseWorld):
         return np.pad(self._nests_by_link[:, links], ((0, 0), (0, size - len(links))))
 
     def by_arc(self, unit: str, weights: Mapping[str, float]) -> Array:
-        routing = self.base.routing(unit)
-        return routing.rewards(reward_vector(self.base, weights) - self.base.damping[self.base.link_of])
+        base, names = self.base, self.common.names
+        reward = np.array([weights.get(name, 0.0) for name in names], float) @ Features(base, self.common).values
+        reward += reward_vector(base, {name: weight for name, weight in weights.items() if name not in names})
+        return base.routing(unit).rewards(reward - base.damping[base.link_of])
 
     def _jobs(self, unit: str, origins: Array, destinations: Array) -> tuple[Array, Array, Array]:
         """Each corridor's origin and destination, and each trip's corridor. Only link size tells origins apart."""

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from ...choice.base import Choice
 from ...data.episodes import DemosLike
 from ...data.expressions import mentioned, parse
-from ...data.features import Selection, read_items
+from ...data.features import Selection, finite_weight, read_items
 from ...data.reader import Reader
 from ...data.tables import Table, key
 from ...errors import InputError
@@ -41,7 +41,7 @@ class Tailored(TailoredMoves):
     @property
     def mentions(self) -> list[str]:
         """The network's columns that it needs, whatever the reward's are."""
-        names = mentioned([*self.own, *self.nests, *self.guide, *(self.sized_from or ())])
+        names = mentioned([*self.own, *self.nests, *self.common.mentions, *(self.sized_from or ())])
         return [*names, *(key(name).removeprefix("destination_") for name in names)]
 
     def changed(self, options: Options, reader: Reader) -> BaseWorld:
@@ -115,15 +115,21 @@ class Tailoring(NamedTuple):
         if any(not parse(text).names for text in texts) or world.constant in map(key, mentioned(texts)):
             raise InputError("`nest` takes no constant, which would only rescale the weights.")
         sized_from = options.take("link_size_from") if uses_link_size(own) else None
+        if sized_from is not None:
+            if not isinstance(sized_from, Mapping) or not sized_from:
+                raise InputError("`link_size_from` takes {feature: weight}.")
+            sized_from = {name: finite_weight(name, weight) for name, weight in sized_from.items()}
         return cls(tuple(own), texts, tuple(common) or world.grounding(), sized_from)
 
     def ready(self, world: BaseWorld) -> BaseWorld:
-        """A nest is a link's, so the graph must know by which link a trip came."""
-        return cast(Streets, world).with_turning(True) if self.nests else world
+        """With its turns, if the base weights need them. So does a nest, which is that of the link just driven."""
+        network = cast(Streets, world)
+        needs_turns = self.nests or network.simplest_for(list(self.sized_from or ())).turning
+        return network.with_turning(True) if needs_turns else network
 
-    def applied(self, trips: Demonstrations, guide: Mapping[str, float]) -> TailoredTrips:
+    def applied(self, trips: Demonstrations, plain: Selection, guide: Mapping[str, float]) -> TailoredTrips:
         """To the trips of the plain fit, whose weights are the `guide`."""
         if not isinstance(trips, Trips):
             raise InputError("Link size, nests and features of the destination are not fitted on a cluster.")
         sized_from = dict(self.sized_from or guide) if uses_link_size(self.own) else None
-        return TailoredTrips.of(trips, Tailored(trips.world, self.own, self.nests, guide, sized_from))
+        return TailoredTrips.of(trips, Tailored(trips.world, self.own, self.nests, plain, guide, sized_from))
