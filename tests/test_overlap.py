@@ -218,3 +218,23 @@ def test_borlange(data, run, flags, expected, log_likelihood):
     model = ulterior.load("model")
     assert model.coefficients()["estimate"].to_list() == pytest.approx(expected, abs=3e-4)
     assert model.log_likelihood == pytest.approx(log_likelihood, abs=1e-3)
+
+
+def test_a_link_that_cannot_be_avoided_a_filled_gap_and_a_tabular_reward(village):
+    links, use = village[0], "minutes, link_constant"
+    trips = known(village, "link", 300)[0]
+    sized, demand = fit(trips, links=links, use=use + ", link_size"), {"origin": [0], "destination": [15]}
+    through = sized.flows(demand, "node", using=links.filter(to_node=15)["link"])["flow"]
+    assert through.to_list() == pytest.approx(sized.flows(demand, "node")["flow"].to_list(), abs=1e-9)
+
+    holed = trips.filter(
+        (pl.col("trip") > 6) | (pl.int_range(pl.len()).over("trip") != 1) | (pl.len().over("trip") < 3)
+    )
+    plain = fit(holed, links=links, use=use)
+    same = fit(holed, links=links, use=use + ", link_size", fix={"link_size": 0})
+    assert plain.record.gaps and same.log_likelihood == pytest.approx(plain.log_likelihood, abs=0.5)
+
+    nested = {"links": links, "use": use, "nest": "minutes"}
+    assert fit(trips, **nested, per="link", penalty=1).parameters == pytest.approx(
+        fit(trips, **nested).parameters, abs=0.05
+    )

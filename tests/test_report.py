@@ -47,7 +47,7 @@ def test_the_page_works_offline_in_chromium(hostile, tmp_path):
         text=True,
         timeout=90,
     ).stdout
-    assert "<title>true,true,true,true true</title>" in shown
+    assert "<title>true,true,true,true,true true</title>" in shown
     assert shown.index("Converged") < shown.index("What matters") < shown.index("least likely episodes")
     assert "&lt;script&gt;document.title" in shown
 

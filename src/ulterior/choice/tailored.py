@@ -44,11 +44,11 @@ class CorridorLikelihood(Likelihood):
     """The reward is laid out as for `terms_of`.
 
     `nests` is features × vertices, whose weights are the rule's parameters. Trip t keeps to corridor[t], and
-    its `ways` are those of `to_the_end`.
+    its `ways` are those of `to_the_end`. A `constant` is added to its log-likelihood.
     """
 
-    def __init__(self, held: Corridors, ways: Ways, corridor: Array, nests: Array) -> None:
-        self.held, self.nests = held, nests
+    def __init__(self, held: Corridors, ways: Ways, corridor: Array, nests: Array, constant: Array | float) -> None:
+        self.held, self.nests, self.constant = held, nests, constant
         self.peaks = "perhaps several" if len(nests) else "one"
         lattice = ways.lattice
         trips = (
@@ -84,7 +84,7 @@ class CorridorEvaluation(Evaluation):
     weights: Array
 
     def __post_init__(self) -> None:
-        self._by_episode = self.likelihood.ways.totals(self.logs)
+        self._by_episode = self.likelihood.ways.totals(self.logs) + self.likelihood.constant
         self.total = float(self.weights @ self._by_episode)
 
     @property

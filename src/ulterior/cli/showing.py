@@ -66,6 +66,8 @@ def _table(fit: "Fit", name: str) -> "pl.DataFrame":
         tables = [_table(kind, name).select(pl.lit(i).alias("kind"), pl.all()) for i, kind in enumerate(fit.kinds, 1)]
         return pl.concat(tables, how="diagonal")
     table = TABLES[name](fit)
+    if name in ("loops", "irregularities") and (table is None or table.is_empty()):
+        raise InputError(f"The fit found no {name}.")
     if table is None or table.is_empty():
         raise InputError(f"This model has no table {name!r}.")
     return table

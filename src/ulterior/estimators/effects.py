@@ -84,9 +84,13 @@ class Effects(Estimator):
         assert isinstance(model.reward, TabularReward)
         unit = demos.mean_weight
         linear = LinearStart.fit(model, demos, progress)
+        by_effect = 0.3 * model.reward.by_effect(linear.tally)
+        # A smaller scale would let the effects escape their penalty, so nests stay as the linear part has them.
+        nests = [parameter.name for parameter in model.choice.parameters if not parameter.is_share]
+        model = model.fixing({name: linear.values[model.slots[name]] for name in nests})
         objective = Objective(model, demos, steady=1e-6 * unit)
         by_weight, by_rule = np.split(linear.curvature + unit, [objective.coordinates.weights])
-        by_effect = 0.3 * model.reward.by_effect(linear.tally)
+        by_rule = by_rule[:0] if nests else by_rule
 
         def climb(objective: Objective, point: Array, penalty: float, tolerance: float) -> _Climb:
             progress(f"penalty {penalty:.3g}")

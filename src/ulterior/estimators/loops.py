@@ -25,6 +25,7 @@ TROUBLE = 0.97  # the share of its weight that a loop may return, in a fit that 
 _DAMPED = 0.6  # of what a cluster's own loops returned when it came to that
 _DRIVEN = 0.92  # and the most for one that trips use, whose damping is otherwise theirs to set
 _CORES = (0.5, 0.2, 0.02)  # shares of a cluster's peak above which its links are damped: the first that holds a loop
+_LEAST = 0.35  # that the loops of such a core must return by themselves
 _LARGEST = 1000  # links in a cluster; a whole district that comes near its bound is a true limit on the weights
 
 
@@ -83,7 +84,9 @@ class _Search:
             is_small = (np.bincount(joined + 1, self.observed) <= self.observed.sum() / 2) & (
                 np.bincount(joined + 1) <= _LARGEST
             )
-            is_new |= (joined >= 0) & is_small[joined + 1]
+            if joined.max() >= 0:  # An ordinary street near a cluster shares its height, but not its circling.
+                is_circling = np.append(False, self.finder.log_radii(reward, joined) > np.log(_LEAST))
+                is_new |= (is_small & is_circling)[joined + 1]
         if not is_new.any():
             return False
 

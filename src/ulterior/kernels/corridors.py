@@ -157,10 +157,13 @@ def _improve(head: Array, size: int, values: Array, work: Any, goal: float) -> b
             moved = max(moved, abs(total - change[v]))
             change[v] = total
         if moved <= goal:
-            for v in range(size):
-                values[v] += change[v]
-            return True
-    return False
+            break
+    # Under values that are far too high, circling seems to pay. Part of that step mends them; a rise never ends.
+    lowest, highest = 0.0, 0.0
+    for v in range(size):
+        values[v] += change[v]
+        lowest, highest = min(lowest, change[v]), max(highest, change[v])
+    return moved <= goal or -lowest > highest
 
 
 @kernel

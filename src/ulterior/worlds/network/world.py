@@ -244,9 +244,16 @@ class Network(Streets):
         for name, text in laws.items():
             if "flow" not in map(key, parse(text).names):
                 raise InputError(f"`congestion`: {text!r} does not mention `flow`, so {name!r} would not depend on it.")
+            if name not in self._by_link:
+                raise InputError(f"`congestion`: the links have no column {name!r}.")
         rows = Rows(self._by_link.without("flow").with_columns(flow=pl.Series(flows)))
         [changed] = with_changes(rows, rows.sources, laws)
         columns = {changed.table[name].name: changed.table[name] for name in laws}
+        for name, column in columns.items():
+            is_bad = ~np.isfinite(column.cast(pl.Float64, strict=False).to_numpy())
+            if is_bad.any():
+                link, flow = str(self.links[int(is_bad.argmax())]), flows[is_bad.argmax()]
+                raise InputError(f"`congestion`: {name!r} is not finite for link {link!r} at a flow of {flow:g}.")
         return self.alike(link_features=Source(self._by_link.with_columns(**columns)))
 
     def demand_table(self, source: object, reader: Reader) -> Table:

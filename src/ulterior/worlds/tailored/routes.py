@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 
 from ...choice.corridors import Corridors, Terms, terms_of
-from ...errors import InputError
+from ...errors import FitError, InputError
 from ...kernels.jit import Array, ranges
 from ...options import Options
 from ..base import Demonstrations, Learned, Measure, Parameters, RewardLike, Starts
 from ..network.behaviour import NetworkBehaviour
 from ..network.demand import Demand
 from ..network.names import Place
-from ..network.routes import Routes, finite
+from ..network.planning import finite
+from ..network.routes import Routes
 from .moves import TailoredMoves
 from .trips import TailoredTrips, records_likelihood
 
@@ -54,7 +55,12 @@ class TailoredRoutes(Routes):
             planned = self._last[0] = _Planned(ends, held, held.places(corridor, self._routing.source[origins]))
         terms = terms_of(self._routing, self.reward, self._nest_weights, self.world.nests_by_vertex(self.by))
         terms = terms._replace(by_arc=self._by_arc)
-        return planned, terms, finite(planned.held.solve(terms, None))[0]
+        solved = planned.held.solve(terms, None)
+        if solved is None and self.world.nests:
+            raise FitError(
+                "The sums over routes are infinite: a loop costs too little for the scale that `nest` gives it."
+            )
+        return planned, terms, finite(solved)[0]
 
     def _routes(self, origins: Array, destinations: Array, soft: bool, seed: int | None) -> tuple[Array, Array]:
         (_, held, places), terms, values = self._solved(origins, destinations)

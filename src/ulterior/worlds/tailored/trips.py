@@ -20,7 +20,7 @@ from .moves import TailoredMoves
 _MOST_GAPS = 0.01  # the share of steps that may be filled in
 
 
-def records_likelihood(world: TailoredMoves, records: Records) -> Likelihood:
+def records_likelihood(world: TailoredMoves, records: Records, recording: Array | float = 0.0) -> Likelihood:
     routing, unit = records.routing, records.unit
     ways = to_the_end(routing, records.bounds, records.places)
     trips = np.append(
@@ -30,7 +30,7 @@ def records_likelihood(world: TailoredMoves, records: Records) -> Likelihood:
     arcs = np.append(ways.keys, ways.lattice.keys)
     passed = np.stack([trips[arcs >= 0], routing.head[arcs[arcs >= 0]]])
     held, corridor = world.corridors(unit, records.origins, records.destinations, passed)
-    likelihood = CorridorLikelihood(held, ways, corridor, world.nests_by_vertex(unit))
+    likelihood = CorridorLikelihood(held, ways, corridor, world.nests_by_vertex(unit), recording)
     return likelihood if world.base.loops is None else Shifted(likelihood, -world.base.damping[world.place_of])
 
 
@@ -38,11 +38,13 @@ def records_likelihood(world: TailoredMoves, records: Records) -> Likelihood:
 class TailoredTrips(Demonstrations):
     world: TailoredMoves
     whole: Trips  # with no gaps
+    recording: Array  # by trip: the log chance of losing just the places that were filled in
+    recorded: int  # the digest before that
 
     @classmethod
     def of(cls, trips: Trips, world: TailoredMoves) -> Self:
-        """A few gaps are filled by the plain model's best ways."""
-        records, notes = trips.records, trips.notes
+        """A few gaps are filled by the plain model's best ways. Their loss counts, as it does in that model."""
+        records, notes, digest, recording = trips.records, trips.notes, trips.digest, np.zeros(len(trips.weights))
         if trips.gaps > _MOST_GAPS * records.lengths.sum():
             raise InputError(
                 f"The trips have {trips.gaps:,} gaps in {records.lengths.sum():,} steps. Link size, nests and features "
@@ -51,8 +53,11 @@ class TailoredTrips(Demonstrations):
         if trips.gaps:
             notes += (f"{trips.gaps:,} gaps are filled by the best ways under the plain model.",)
             trips = replace(trips, records=records.filled(world.by_arc(records.unit, world.guide)))
+            lost, kept = trips.lengths - records.lengths, np.maximum(records.lengths - 1, 0)
+            chance = trips.weights @ lost / (trips.weights @ (lost + kept))
+            recording = lost * np.log(max(chance, 1e-12)) + kept * np.log1p(-chance)
         shared = {name: getattr(trips, name) for name in ("labels", "weights", "design", "rows")}
-        return cls(world=world, whole=trips, notes=notes, **shared)
+        return cls(world=world, whole=trips, notes=notes, recording=recording, recorded=digest, **shared)
 
     @property
     def lengths(self) -> Array:
@@ -60,7 +65,7 @@ class TailoredTrips(Demonstrations):
 
     @property
     def digest(self) -> int:
-        return self.whole.digest
+        return self.recorded
 
     @property
     def irregularities(self) -> pl.DataFrame | None:
@@ -68,13 +73,13 @@ class TailoredTrips(Demonstrations):
 
     @property
     def further_parameters(self) -> int:
-        return self.whole.further_parameters
+        return self.whole.further_parameters + bool(self.recording.any())
 
     def starts(self) -> Starts:
         return self.whole.weighted(self.weights).starts()
 
     def take(self, episodes: Array) -> Self:
-        return replace(self._taken(episodes), whole=self.whole.take(episodes))
+        return replace(self._taken(episodes), whole=self.whole.take(episodes), recording=self.recording[episodes])
 
     def weighted(self, weights: Array) -> Self:
         other = replace(self, weights=weights)
@@ -94,7 +99,7 @@ class TailoredTrips(Demonstrations):
 
     def likelihood(self, choice: Choice) -> Likelihood:
         if not self._kept:
-            self._kept.append(records_likelihood(self.world, self.whole.records))
+            self._kept.append(records_likelihood(self.world, self.whole.records, self.recording))
         return self._kept[0]
 
     def uniform_log_likelihood(self) -> float:

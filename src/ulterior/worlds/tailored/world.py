@@ -108,8 +108,12 @@ class Tailoring(NamedTuple):
                 own.append(selection.formulas.get(column, column))
             elif len(foreign) < len(others):
                 raise InputError(f"{item!r} depends on the trip's ends, so it cannot also depend on {foreign[0]!r}.")
+        if len(set(map(key, options.names("nest")))) < len(options.names("nest")):
+            raise InputError("`nest` names a feature twice.")
         nests = read_items(world.column_names, options.names("nest"))
-        texts = tuple(nests.formulas.get(column, f"`{column}`") for column in nests.columns)
+        texts = tuple(
+            nests.formulas.get(column, column if column.isidentifier() else f"`{column}`") for column in nests.columns
+        )
         if not own and not texts:
             return None
         if any(not parse(text).names for text in texts) or world.constant in map(key, mentioned(texts)):
