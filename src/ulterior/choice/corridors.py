@@ -69,8 +69,7 @@ class Corridors:
         featured: Callable[[Entries], Array],
     ) -> "Corridors":
         """Each holds what has over the `least` flow under the `guide`. That and link size's `base` are by arc."""
-        order = np.argsort(routing.head, kind="stable")
-        graphs = (routing.indptr, routing.head), (pointers(routing.head, routing.size), routing.tail[order])
+        graphs = (routing.indptr, routing.head), routing.reverse
         entering = np.argsort(routing.link, kind="stable")
         by_link = routing.link, pointers(routing.link + 1, routing.link.max() + 2), entering, routing.tail, routing.head
         count, seeds = len(journeys.ends), journeys.seeds

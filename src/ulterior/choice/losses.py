@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import FitError
 from ..kernels import stretches
-from ..kernels.jit import Array, PerThread, in_parallel, pointers, spans
+from ..kernels.jit import Array, PerThread, in_parallel, spans
 from ..kernels.paths import Pairs, Paths
 from ..kernels.stretches import SLACK
 from ..machine import require_memory
@@ -34,10 +34,8 @@ class Stretches:
         bridges, lattice = ways.bridges, ways.lattice
         self.count = count = len(bridges)
         require_memory(4000.0 * count, f"The ways across {count:,} different steps", "Fit fewer trips.")
-        order = np.argsort(routing.head, kind="stable")
-        backward = pointers(routing.head, routing.size), routing.tail[order]
         ends = bridges.origins, bridges.destinations
-        self.local = stretches.surroundings((routing.indptr, routing.head), backward, *ends, LONGEST)
+        self.local = stretches.surroundings((routing.indptr, routing.head), routing.reverse, *ends, LONGEST)
         self.lost = np.maximum(self.local[2][2] - 1, 0)[:, None] + np.arange(SLACK + 1)  # bridges × extra arcs
         self.spans = spans(count, 500)
 
@@ -68,7 +66,7 @@ class Stretches:
         totals = terms.sum(axis=2, keepdims=True)
         with np.errstate(divide="ignore"):
             by_key = np.log(totals).ravel()
-        certain = np.bincount(self.ways.keys, np.repeat(weights, np.diff(self.ways.bounds)), 2 * self.count)
+        certain = self.ways.key_counts(weights, 2 * self.count)
         total, counts = self.ways.expect(by_key, weights, certain)
         return by_key, total, counts.reshape(totals.shape) * terms / np.where(totals > 0, totals, 1)
 

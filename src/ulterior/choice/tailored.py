@@ -50,16 +50,12 @@ class CorridorLikelihood(Likelihood):
     def __init__(self, held: Corridors, ways: Ways, corridor: Array, nests: Array, constant: Array | float) -> None:
         self.held, self.nests, self.constant = held, nests, constant
         self.peaks = "perhaps several" if len(nests) else "one"
-        lattice = ways.lattice
-        trips = (
-            np.repeat(np.arange(len(corridor)), np.diff(ways.bounds)),
-            np.repeat(ways.open, np.diff(lattice.marks[1])),
-        )
-        entries = held.entries(corridor[np.concatenate(trips)], np.append(ways.keys, lattice.keys))
+        trips, arcs = ways.steps()
+        entries = held.entries(corridor[trips], arcs)
         entries, keys = np.unique(np.append(entries, -1), return_inverse=True)
         self.entries = entries[1:]  # Key 0 is for a lattice's dead ends, which a corridor may lack.
         certain, branching = np.split(keys[:-1].astype(np.int32), [len(ways.keys)])
-        self.ways = ways._replace(keys=certain, lattice=lattice._replace(keys=branching))
+        self.ways = ways._replace(keys=certain, lattice=ways.lattice._replace(keys=branching))
         self.warm: PerThread[list[Array | None]] = PerThread(partial(list, [None]))
 
     def evaluate(self, reward: Array, parameters: Array, weights: Array, rough: float = 0.0) -> Evaluation | None:
@@ -97,7 +93,7 @@ class CorridorEvaluation(Evaluation):
     @cached_property
     def counts(self) -> Array:
         ways = self.likelihood.ways
-        certain = np.bincount(ways.keys, np.repeat(self.weights, np.diff(ways.bounds)), len(self.logs)).astype(float)
+        certain = ways.key_counts(self.weights, len(self.logs))
         return ways.expect(self.logs, self.weights, certain)[1][1:]
 
     @cached_property

@@ -118,8 +118,17 @@ class Ways(NamedTuple):
 
     def certain_counts(self, frequency: Array, routing: Routing) -> Array:
         """How often the trips with one way take each key."""
-        size = len(routing.tail if self.bridges is None else self.bridges)
+        return self.key_counts(frequency, len(routing.tail if self.bridges is None else self.bridges))
+
+    def key_counts(self, frequency: Array, size: int) -> Array:
+        """The same, where there are `size` keys."""
         return tallies.count(self.keys, self.bounds, frequency, size)
+
+    def steps(self) -> tuple[Array, Array]:
+        """The trip and the key of each step: first the certain ones, then the lattice's edges."""
+        certain = np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+        branching = np.repeat(self.open, np.diff(self.lattice.marks[1]))
+        return np.append(certain, branching), np.append(self.keys, self.lattice.keys)
 
     def expect(self, weights: Array, frequency: Array, certain: Array) -> tuple[float, Array]:
         """The weighted sum of `totals` and each key's expected count, given the `certain_counts`."""

@@ -31,6 +31,11 @@ class Graph:
         return pointers(self.tail, self.size)
 
     @cached_property
+    def reverse(self) -> tuple[Array, Array]:
+        """The indptr and the tails of the arcs, sorted by head."""
+        return pointers(self.head, self.size), self.tail[np.argsort(self.head, kind="stable")]
+
+    @cached_property
     def plan(self) -> Plan | None:
         return dissect(self.tail, self.head, self.size)
 
@@ -258,7 +263,7 @@ class Paths:
             return None
         count, zeros = len(pairs.of), partial(np.zeros, dtype=np.int64)
         tolls = tolls or (zeros(len(self.rewards)), zeros(count + 1), zeros(0), np.zeros(0), zeros(count))
-        return _in_order(self._walk(BEST, pairs, np.arange(count), partial(walks.best, tolls)))
+        return in_order(self._walk(BEST, pairs, np.arange(count), partial(walks.best, tolls)))
 
     def sample(self, pairs: Pairs, seed: int | None) -> tuple[Array, Array] | None:
         """A route drawn for each given pair, which must be `connected`; None if the sums diverge."""
@@ -270,12 +275,13 @@ class Paths:
             return walks.sample(graph, guide, origins, ends, np.random.default_rng([entropy, trips[0]]))
 
         groups = ((SUM, np.flatnonzero(~doubtful)), (LOG, np.flatnonzero(doubtful)))
-        return _in_order(
+        return in_order(
             [part for algebra, some in groups if len(some) for part in self._walk(algebra, pairs, some, walk)]
         )
 
 
-def _in_order(parts: list[Any]) -> tuple[Array, Array]:
+def in_order(parts: list[Any]) -> tuple[Array, Array]:
+    """From parts of (which trips, their arcs, their lengths): all arcs by trip, and their bounds."""
     which, arcs, lengths = (np.concatenate(column) for column in zip(*parts, strict=True))
     order = np.argsort(which)
     return arcs[ranges((np.cumsum(lengths) - lengths)[order], lengths[order])], np.concatenate(

@@ -30,9 +30,12 @@ class Assignment(Planning):
             raise InputError(f"{demand} is demand between nodes, and the places here are links. Give `by='node'`.")
         return demand_in(tntp.read_demand(demand, reader or Reader()), self.network, self.by, self._by_default)
 
+    def _is_within(self, demand: Demand) -> Array:
+        return (demand.origins == demand.destinations) & (demand.is_table and self.by == "node")
+
     def served(self, demand: Demand) -> tuple[Demand, float, float]:
         """The demand that travels; how much is stranded; and how much ends at the node where it starts."""
-        is_within = (demand.origins == demand.destinations) & (demand.is_table and self.by == "node")
+        is_within = self._is_within(demand)
         is_stranded = ~self.connected(demand.origins, demand.destinations) & ~is_within
         if is_stranded.all():
             self._pairs(demand.origins, demand.destinations)
@@ -134,7 +137,7 @@ class Assignment(Planning):
     def skim(self, demand: Demand, features: Features) -> pl.DataFrame:
         """Each pair's value, and its slope along each feature, which is that feature's expected total."""
         is_joined = self.connected(demand.origins, demand.destinations)
-        is_within = (demand.origins == demand.destinations) & (demand.is_table and self.by == "node")
+        is_within = self._is_within(demand)
         travelling = demand.take(is_joined & ~is_within)
 
         def values(change: Array | float) -> Array:

@@ -9,7 +9,8 @@ import polars as pl
 
 from ...choice.corridors import Corridors, Terms, terms_of
 from ...errors import FitError, InputError
-from ...kernels.jit import Array, ranges
+from ...kernels.jit import Array
+from ...kernels.paths import in_order
 from ...options import Options
 from ..base import Demonstrations, Learned, Measure, Parameters, RewardLike, Starts
 from ..network.behaviour import NetworkBehaviour
@@ -65,9 +66,7 @@ class TailoredRoutes(Routes):
     def _routes(self, origins: Array, destinations: Array, soft: bool, seed: int | None) -> tuple[Array, Array]:
         (_, held, places), terms, values = self._solved(origins, destinations)
         order = np.argsort(places, kind="stable")
-        arcs, lengths = held.walk(terms, values, places[order], seed, is_best=not soft)
-        back = np.argsort(order)
-        return arcs[ranges((np.cumsum(lengths) - lengths)[back], lengths[back])], np.append(0, np.cumsum(lengths[back]))
+        return in_order([(order, *held.walk(terms, values, places[order], seed, is_best=not soft))])
 
     def load(self, demand: Demand) -> tuple[Array, Array]:
         (_, held, places), terms, values = self._solved(demand.origins, demand.destinations)

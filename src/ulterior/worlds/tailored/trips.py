@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from ...choice.base import Choice, Contest, Likelihood
+from ...choice.base import Choice, Likelihood
 from ...choice.recursive import Shifted
 from ...choice.tailored import CorridorLikelihood, to_the_end
 from ...errors import InputError
@@ -23,11 +23,7 @@ _MOST_GAPS = 0.01  # the share of steps that may be filled in
 def records_likelihood(world: TailoredMoves, records: Records, recording: Array | float = 0.0) -> Likelihood:
     routing, unit = records.routing, records.unit
     ways = to_the_end(routing, records.bounds, records.places)
-    trips = np.append(
-        np.repeat(np.arange(len(records.lengths)), np.diff(ways.bounds)),
-        np.repeat(ways.open, np.diff(ways.lattice.marks[1])),
-    )
-    arcs = np.append(ways.keys, ways.lattice.keys)
+    trips, arcs = ways.steps()
     passed = np.stack([trips[arcs >= 0], routing.head[arcs[arcs >= 0]]])
     held, corridor = world.corridors(unit, records.origins, records.destinations, passed)
     likelihood = CorridorLikelihood(held, ways, corridor, world.nests_by_vertex(unit), recording)
@@ -114,6 +110,3 @@ class TailoredTrips(Demonstrations):
         if not world.least or world.is_small(records.unit, records.origins, records.destinations):
             return None
         return replace(self, world=replace(world, least=world.least / 100 * (world.least > 1e-20)))
-
-    def contest(self, divergence: str | None) -> Contest:
-        raise InputError("Link size, nests and features of the destination need `method='causal'`.")
