@@ -54,13 +54,13 @@ def command(*arguments):
     return tuple(map(float, subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout.split()))
 
 
-def peer(name, *arguments):
+def peer(name, *arguments, script=None):
     """Run peers/NAME_peer.py in the peer's own throwaway environment, and return what it printed last."""
     home = CACHE / name
     if not home.exists():
         venv.create(home, with_pip=True)
         subprocess.run([home / "bin/pip", "install", "-q", *PEERS[name]], check=True)
-    script = HERE / "peers" / f"{name}_peer.py"
+    script = HERE / "peers" / f"{script or name}_peer.py"
     done = subprocess.run(
         [home / "bin/python", script, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True
     )

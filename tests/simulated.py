@@ -1,10 +1,13 @@
 """Simulated studies whose dynamics must be estimated. The tests and the benchmarks share them."""
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.interpolate import RectBivariateSpline
+from scipy.ndimage import correlate1d
 from scipy.stats import binom, poisson
 
 import ulterior
@@ -144,3 +147,44 @@ CAREER_LAWS = {
     **{name: f"{name}+(action=='{name}')" for name in ("school", "white", "blue", "military")},
     "enrolled": "action=='school'",
 }
+
+
+MACHINE = {"worn": -0.25, "replace": -3.0, "paid": -0.8}
+MACHINE_WEIGHTS = tuple(MACHINE.values())
+MACHINE_TERMS = "worn=wear*(action=='keep'), replace=(action=='replace'), paid=price*(action=='replace')"
+
+
+@cache
+def machine_values(weights=MACHINE_WEIGHTS, discount=0.95):
+    """On a fine grid: E[V′] after keeping as a spline of wear and price, which at wear 0 is that after replacing."""
+    wear, price = np.arange(0, 30.01, 0.05), np.linspace(-6, 6, 121)
+    drift = np.exp(-((price - 0.8 * price[:, None]) ** 2) / (2 * 0.6**2))
+    drift /= drift.sum(axis=1, keepdims=True)
+    rise = np.convolve(np.ones(16), [0.5, 0.5]) / 16
+    ahead = np.zeros((len(wear), len(price)))
+    for _ in range(400):
+        keep = weights[0] * wear[:, None] + discount * ahead
+        values = np.logaddexp(keep, weights[1] + weights[2] * price + discount * ahead[0])
+        ahead = correlate1d(values, rise, axis=0, mode="nearest", origin=-8) @ drift.T
+    return RectBivariateSpline(wear, price, ahead)
+
+
+def machines(seed, idle=0, episodes=400, steps=50, weights=MACHINE_WEIGHTS):
+    """Machines that wear out, and are replaced at a price that drifts. `idle` more columns drift alike."""
+    rng, ahead = np.random.default_rng(seed), machine_values(weights)
+    wear, drifting, rows = rng.uniform(0, 3, episodes), rng.normal(size=(1 + idle, episodes)), []
+    for step in range(steps):
+        price = drifting[0]
+        later = 0.95 * (ahead.ev(0 * wear, price) - ahead.ev(wear, price))
+        replaces = weights[1] + weights[2] * price - weights[0] * wear + later > rng.logistic(size=episodes)
+        columns = {"wear": wear, "price": price, **{f"idle_{k}": column for k, column in enumerate(drifting[1:])}}
+        action = np.where(replaces, "replace", "keep")
+        rows.append(pl.DataFrame({"episode": np.arange(episodes), "step": step, **columns, "action": action}))
+        wear = wear * ~replaces + rng.uniform(0, 0.8, episodes)
+        drifting = 0.8 * drifting + rng.normal(0, 0.6, drifting.shape)
+    return pl.concat(rows).sort("episode", "step")
+
+
+def fit_machines(demos, **options):
+    columns = [name for name in demos.columns if name in ("wear", "price") or name.startswith("idle")]
+    return ulterior.fit(demos, **{"continuous": columns, "use": MACHINE_TERMS, "discount": 0.95} | options)

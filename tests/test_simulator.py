@@ -56,10 +56,10 @@ def test_the_frozen_reward_teaches_a_fresh_agent_and_a_zero_reward_does_not(bala
 
     assert mean_return(balancer) > 450 and mean_return(fresh := balancer.train()) > 400 and fresh.converged
     reward = balancer.model.reward
-    layers = tuple((0 * matrix, 0 * bias) for matrix, bias in reward.function.layers)
-    zero = replace(
-        balancer.model, reward=replace(reward, function=reward.function._replace(layers=layers, absorbing=0.0))
-    )
+    step = reward.function.step
+    step = step._replace(layers=tuple((0 * matrix, 0 * bias) for matrix, bias in step.layers))
+    nothing = reward.function._replace(step=step, absorbing=0.0, last=None)
+    zero = replace(balancer.model, reward=replace(reward, function=nothing))
     unrewarded = replace(balancer, estimate=replace(balancer.estimate, model=zero))
     with pytest.warns(FitWarning, match="does not yet behave like the demonstrations"):
         assert mean_return(idle := unrewarded.train(steps=6000)) < 40 and not idle.converged
@@ -74,6 +74,7 @@ def test_a_demonstrator_who_ends_episodes_is_imitated_too(balancer):
     assert result.ending > 0 > balancer.ending
 
 
+@pytest.mark.filterwarnings("ignore::ulterior.FitWarning")
 def test_short_long_and_actionless_demonstrations(balancing):
     cut = [(seen[: n + 1], actions[:n]) for (seen, actions, _), n in zip(balancing, (20, 80, 500), strict=False)]
     assert mean_return(fit(cut, env="CartPole-v1", steps=10_000)) > 200
@@ -111,20 +112,23 @@ def ring_demos():
     )
 
 
-def test_a_tabular_task_run_as_a_simulator_is_close_to_the_exact_fit(ring_demos):
+@pytest.mark.filterwarnings("ignore::ulterior.FitWarning")
+@pytest.mark.parametrize(("reward", "tolerance"), [("tabular", 0.03), ("neural", 0.12)])
+def test_a_tabular_task_run_as_a_simulator_is_close_to_the_exact_fit(ring_demos, reward, tolerance):
     world, demos = ring_demos
     exact, sampled = (
         fit(demos, world, per="state").policy().filter(action=1)["probability"].to_numpy(),
-        fit(demos, env=ring, steps=6000),
+        fit(demos, env=ring, steps=6000, reward=reward),
     )
     shares = sampled.act(np.repeat(np.arange(5), 1000), np.random.default_rng(0)).reshape(5, -1).mean(axis=1)
-    assert np.average(np.abs(shares - exact), weights=np.bincount(demos["state"])) < 0.12
+    assert np.average(np.abs(shares - exact), weights=np.bincount(demos["state"])) < tolerance
     assert np.argmax(sampled.reward(np.arange(5))) == 0 and sampled.reward(3) == sampled.reward([3])[0]
 
 
 @pytest.mark.filterwarnings("ignore::ulterior.FitWarning")
-def test_the_environments_own_reward_is_never_used(ring_demos):
-    first, second = (fit(ring_demos[1], env=ring(pay), steps=1000) for pay in (-3.0, 100.0))
+@pytest.mark.parametrize("reward", ["tabular", "neural"])
+def test_the_environments_own_reward_is_never_used(ring_demos, reward):
+    first, second = (fit(ring_demos[1], env=ring(pay), steps=1000, reward=reward) for pay in (-3.0, 100.0))
     assert (
         np.array_equal(first.reward(np.arange(5)), second.reward(np.arange(5))) and first.to_dict() == second.to_dict()
     )
@@ -136,7 +140,7 @@ def test_the_large_preset_learns_and_is_saved(balancing, tmp_path):
 
 
 def test_a_learning_rate_far_too_high_is_reported(balancing):
-    with pytest.warns(FitWarning, match="diverged"):
+    with pytest.warns(FitWarning, match=r"diverged at step \d"):
         assert not fit(balancing, env="CartPole-v1", steps=4000, learning_rate=0.1).converged
 
 
@@ -230,7 +234,7 @@ def test_the_wrapper_pays_the_reward_and_the_ending(balancer):
     while not ended:
         expected = balancer.reward(seen)
         seen, reward, ended, _, info = env.step(0)
-        assert reward == pytest.approx(expected + ended * balancer.ending) and info["original_reward"] == 1
+        assert reward == pytest.approx(expected + ended * balancer.ending_at(seen)) and info["original_reward"] == 1
 
 
 @pytest.mark.filterwarnings("ignore::ulterior.FitWarning")

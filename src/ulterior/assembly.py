@@ -30,6 +30,7 @@ from .rewards.neural import NeuralReward
 from .rewards.tabular import TabularReward
 from .worlds.base import BaseWorld, Demonstrations, Opened
 from .worlds.choices.world import Choices, has_no_dynamics
+from .worlds.continuous.world import Continuous, is_continuous
 from .worlds.field.world import open_track
 from .worlds.network.world import Network
 from .worlds.tabular.world import ESTIMATE, LISTED, World, refuse_unestimable
@@ -61,6 +62,11 @@ def assemble(source: DemosLike, options: Options, reader: Reader, progress: Prog
     choice = demos.choice(estimator.rule)
     if isinstance(estimator, ProfileLikelihood):
         choice = Choice(estimator.rule, (DISCOUNT,))
+    if reward.world.name == Continuous.name and any(name in options for name in ("kinds", "bootstrap")):
+        raise InputError(
+            "On continuous logs the errors allow for the regression of what follows each action, which neither "
+            "`kinds` nor `bootstrap` would."
+        )
     model = Model(reward, choice)
     if estimator.rule in LIKELIHOODS:
         model = model.fixing(options.take("fix") or {})
@@ -75,9 +81,10 @@ def _in_simulator(source: DemosLike, options: Options, reader: Reader) -> Study:
 
     if reader.attributes is not None:
         raise InputError("`attributes` has no effect in a simulator.")
-    estimator = Sampled.take(options)
     demos = Simulator.for_fit(options).read(source, reader)
-    return Study(Model(step_reward(demos, options), Choice(estimator.rule)), demos, estimator)
+    reward = step_reward(demos, options)
+    estimator = Sampled.take(options, reward)
+    return Study(Model(reward, Choice(estimator.rule)), demos, estimator)
 
 
 def _open(source: DemosLike, options: Options, reader: Reader) -> Opened:
@@ -91,6 +98,8 @@ def _open(source: DemosLike, options: Options, reader: Reader) -> Opened:
     if any(name in options for name in ("links", "turns", "nodes")):
         return Network.open_tables(source, options, reader)
     table = read_demos(source, reader, "episode", LISTED)
+    if is_continuous(table, options, reader):
+        return Continuous.open_table(table, options, reader)
     if has_no_dynamics(table, options, reader):
         return Choices.open_tables(table, options, reader)
     if "transitions" in options:
@@ -112,8 +121,8 @@ def _reward(opened: Opened, options: Options, progress: Progress) -> tuple[Rewar
     kind = options.take("reward") or ("tabular" if "per" in options else None)
     if not callable(kind) and kind is not None:
         kind = options.one_of("reward", ("linear", "tabular", "neural"), kind)
-    columns = world.feature_columns(options.names("use") if "use" in options else None, kind == "tabular")
-    kind = kind or ("linear" if columns else "tabular")
+    columns = world.feature_columns(options.names("use") if "use" in options else None, kind or opened.usual_reward)
+    kind = kind or (opened.usual_reward if columns else "tabular")
     if not columns and kind in ("linear", "neural"):
         raise InputError(f"A {kind} reward needs features. Give `features`, or use `reward='tabular'`.")
     per, (by_move, by_place) = None, world.units

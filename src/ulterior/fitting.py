@@ -54,6 +54,7 @@ def fit(
     available: str | None = None,
     terminal: str | None = None,
     reach: float | None = None,
+    continuous: str | Sequence[str] | None = None,
     # A network
     links: "LinksLike | None" = None,
     turns: "TableLike | None" = None,
@@ -120,6 +121,7 @@ def fit(
         available: An expression for which choices exist, or on a network which links and turns.
         terminal: An expression for which states end an episode.
         reach: For a track with no actions, the longest move between two cells. By default the longest seen.
+        continuous: State columns that stay measurements, with no grid or simulator. Columns obs_0, … imply it.
         links: Link, from_node, to_node and features; or TNTP, GraphML, a GIS file, a GMNS folder or a graph.
         turns: From_link, to_link and features. Without it every turn is allowed.
         nodes: Node, x and y, for turn angles and maps.

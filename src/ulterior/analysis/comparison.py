@@ -104,7 +104,7 @@ def by_name(models: Sequence[Fit | FilePath] | Mapping[str, Fit | FilePath]) -> 
             for i, model in enumerate(models, 1)
         }
     fits = {name: load(model) if isinstance(model, str | os.PathLike) else model for name, model in models.items()}
-    if not fits or not all(isinstance(fit, Fit) and fit.method != "sampled" for fit in fits.values()):
+    if not fits or not all(isinstance(fit, Fit) and fit.model.choice.rule != "sampled" for fit in fits.values()):
         raise InputError("Give one or more models of tabular worlds or networks.")
     return fits
 

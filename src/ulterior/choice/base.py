@@ -101,12 +101,13 @@ class Evaluation(ABC):
 
 
 class Derivatives(NamedTuple):
-    """Of a total, by a few parameters. Rough ones leave out the last two."""
+    """Of a total, by a few parameters. Rough ones have only the first two."""
 
     gradient: Array
     information: Array  # minus the Hessian
     scores: Array | None = None  # episodes × parameters: each one's gradient
     outer_product: Array | None = None  # Σ g gᵀ over the shares
+    drift: Array | None = None  # episodes × parameters: what each adds to the gradient through estimated dynamics
 
 
 class Expansion(Protocol):

@@ -112,7 +112,7 @@ class _ContextExpansion:
     def derivatives(self, point: Array, evaluation: Evaluation, rough: float) -> Derivatives:
         assert isinstance(evaluation, ContextEvaluation)
         found = [part.derivatives(point, at, rough) for part, at in zip(self.parts, evaluation.parts, strict=True)]
-        gradient, information, scores, outer_product = zip(*found, strict=True)
+        gradient, information, scores, outer_product, _ = zip(*found, strict=True)
         totals = Derivatives(np.sum(gradient, axis=0), np.sum(information, axis=0))
         if scores[0] is None:
             return totals

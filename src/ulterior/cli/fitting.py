@@ -95,6 +95,9 @@ def fit(
     reach: Annotated[
         float | None, option("For a track: the longest move between cells. Default: the longest seen.", TABULAR)
     ] = None,
+    continuous: Annotated[
+        str | None, option("State columns that stay measurements. Columns obs_0, … imply it.", TABULAR, metavar="A,B")
+    ] = None,
     links: Annotated[
         Path | None, option("link, from_node, to_node and features; or TNTP, GraphML, GMNS or a GIS file.", NETWORK)
     ] = None,

@@ -8,7 +8,8 @@ _OPTIONS = (
     "env steps preset inputs checkpoint reward use attributes categories fix ridge history per penalty "
     "kinds method learning_rate divergence slack_cost multiplier rivals start scaling tolerance max_iterations "
     "bootstrap folds seed client columns encoding set close change demand by demos group units given "
-    "mode drop_invalid link_size_from nest congestion using by_turn"
+    "mode drop_invalid link_size_from nest congestion using by_turn continuous random membership intentions switching "
+    "posterior preferences evidence"
 )
 _MENTION = re.compile(rf"`({_OPTIONS.replace(' ', '|')})(?:=([^`]+))?`")
 

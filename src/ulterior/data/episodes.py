@@ -179,6 +179,8 @@ def _from_list(episodes: Sequence[Any], unit: str, columns: tuple[str, ...]) -> 
 
 def _as_columns(episode: Sequence[Any], name: str, columns: tuple[str, ...]) -> dict[str, Any]:
     parts = episode
+    if len(columns) > 1 and isinstance(episode, tuple) and isinstance(episode[0], np.ndarray) and episode[0].ndim == 2:
+        return _observed(episode, name)
     if np.isscalar(episode[0]):
         parts = [episode]
     elif isinstance(episode, np.ndarray) or (isinstance(episode, list) and isinstance(episode[0], tuple)):
@@ -190,14 +192,24 @@ def _as_columns(episode: Sequence[Any], name: str, columns: tuple[str, ...]) -> 
     return dict(zip(columns, parts, strict=False))
 
 
+def _observed(episode: tuple[Any, ...], name: str) -> dict[str, Any]:
+    """From (observations, actions, ended), as a simulator's episodes are given."""
+    if len(episode) not in (2, 3) or np.size(episode[1]) != len(episode[1]):
+        raise InputError(f"{name} must be (observations, actions, ended), with one number for each action.")
+    observations, actions, *rest = episode
+    ended = rest[0] if rest else False
+    if len(observations) - len(actions) not in (0, 1):
+        raise InputError(f"{name} has {len(observations)} observations and {len(actions)} actions.")
+    flags = (np.arange(len(observations)) == len(actions) - 1) & bool(np.ravel(ended)[-1])
+    columns = {f"obs_{i}": column for i, column in enumerate(observations.T)}
+    return {**columns, "action": np.ravel(actions), "terminated": flags}
+
+
 def _as_frame(episode: Mapping[str, Any], name: str, columns: tuple[str, ...]) -> pl.DataFrame:
     constants = {column: pl.lit(value) for column, value in episode.items() if value is None or np.isscalar(value)}
     series = [pl.Series(column, values, strict=False) for column, values in episode.items() if column not in constants]
     if len(columns) > 1 and any(values.dtype.is_nested() for values in series):
-        raise InputError(
-            f"{name} has several numbers a step. Put them in a table and bin them (`bins={{COLUMN: WIDTH}}`), "
-            "or learn in a simulator (`env=ID`)."
-        )
+        raise InputError(f"{name} has several numbers a step, which only its observations may be, as one array.")
     size = max(map(len, series), default=0)
     if any(len(values) < size - (values.name != columns[0]) for values in series):
         raise InputError(f"{name} has lists of different lengths.")

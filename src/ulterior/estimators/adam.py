@@ -66,14 +66,15 @@ class Adam(Estimator):
     most: int = 10_000
 
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
-        if np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)) < 2:
+        trial = demos if draw_folds(demos, 8, 0).max() else demos.in_pieces(16)
+        if not draw_folds(trial, 8, 0).max():
             raise InputError("A neural reward needs at least two episodes: one is held out to tell when to stop.")
         linear = LinearStart.fit(model, demos, progress)
         decay = DECAY * min(1.0, (5000 / demos.lengths.sum()) ** 0.5) * demos.mean_weight
         objective = Objective(model, demos).with_prior(Prior(penalty=decay))
         first = objective.coordinates.point(linear.values)
         for rate in [self.rate] if self.rate else RATES:
-            run = self._run(objective, first, rate, progress)
+            run = self._run(objective if trial is demos else objective.on(trial), first, rate, progress)
             if run.reason != _DIVERGED:
                 break
         point = run.best
@@ -103,7 +104,7 @@ class Adam(Estimator):
                 return _Run(best, best_step, _DIVERGED, False, rounds)
             if score > best_score:
                 best, best_score, best_step = position.point, score, step
-            if score > mark + 1e-3 * abs(score):
+            if score > mark + max(1e-3 * abs(score), 0.05 * demos.mean_weight):
                 mark, marked_step = score, step
             if step >= marked_step + min(250 + marked_step // 4, 500):
                 if lost > 0.01 * demos.mass:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -115,14 +116,15 @@ class Estimate:
     def learned(self, starts: Starts, tally: Tally | None = None) -> Learned:
         """What a world needs, to behave by an estimate of one context."""
         model, reward = self.model, self.model.reward
-        fitted = reward.fitted(model.reward_values(self.values)[0])
+        [values] = model.reward_values(self.values)
         [parameters] = model.choice_values(self.values)
         return Learned(
-            fitted,
+            reward.fitted(values),
             model.choice.rule,
             parameters,
             starts,
             reward.features,
+            partial(reward.predict, values),
             reward.linear,
             reward.by_place,
             tally,

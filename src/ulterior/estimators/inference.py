@@ -82,11 +82,14 @@ def _inverse(matrix: Array, kept: Array, mass: float) -> Array | None:
 def _covariances(surface: Surface[P], optimum: Optimum[P], kept: Array) -> dict[str, Array]:
     """In working coordinates. There are none if the point is no maximum."""
     demos = surface.demos
-    _, information, scores, outer_product = optimum.step.derivatives
+    _, information, scores, outer_product, drift = optimum.step.derivatives
     inverse = _inverse(information, kept, demos.mass)
     if inverse is None:
         return {}
     covariances = {"hessian": inverse}
+    if drift is not None:
+        covariances["hessian"] = inverse + inverse @ demos.design.variance(demos.weights, drift) @ inverse
+        scores, outer_product = scores + drift, None
     if scores is not None and np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)) > kept.shape[1]:
         covariances["robust"] = inverse @ demos.design.variance(demos.weights, scores) @ inverse
     by_outer_product = None if outer_product is None else _inverse(outer_product, kept, demos.mass)

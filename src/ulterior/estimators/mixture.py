@@ -32,7 +32,7 @@ def _first_guess(scores: Array, kinds: int, rng: np.random.Generator) -> Array:
 
 
 def _whitened_scores(pooled: Optimum[Evaluated], demos: Demonstrations) -> Array:
-    _, information, scores, _ = pooled.step.derivatives
+    _, information, scores, *_ = pooled.step.derivatives
     assert scores is not None
     curvatures, axes = np.linalg.eigh(information)
     whitened = demos.design.pooled(scores) @ axes / np.sqrt(np.abs(curvatures) + 1e-6 * demos.mass)

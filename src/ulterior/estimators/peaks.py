@@ -102,7 +102,7 @@ def _is_suspect(objective: Objective, optimum: Optimum[Evaluated]) -> bool:
         uniform = objective.demos.uniform_log_likelihood()
         if uniform is None or optimum.position.log_likelihood < 0.2 * uniform:
             return True
-    _, information, _, outer_product = optimum.step.derivatives
+    _, information, _, outer_product, _ = optimum.step.derivatives
     if not optimum.converged or outer_product is None or objective.has_extremes:
         return True
     demos = objective.demos

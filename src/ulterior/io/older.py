@@ -169,7 +169,9 @@ def _mixture(old: Document) -> Document:
 def _simulator(old: Document) -> Document:
     learned, (scaling, horizon) = old["learned"], old["judged"]
     (matrix, _), *hidden = learned["layers"]
-    none = np.empty(0, int)
+    none, profile, traces = np.empty(0, int), old.get("profile"), None
+    if profile is not None:  # Only the mean was kept of where the demonstrations spent their time: one episode's worth.
+        traces = {"time": profile[None], "finals": np.empty((1, 0)), "ended": np.zeros(1), "weights": np.ones(1)}
     return {
         "world": old | {"type": "simulator"},
         "reward": {"type": "steps", "columns": old["names"], "levels": {}, "neural": bool(hidden)},
@@ -193,7 +195,7 @@ def _simulator(old: Document) -> Document:
             "agent": old["agent"],
             "judge": {"scaling": scaling, "horizon": horizon},
             "settings": {"normalised": False, "scattered": 0.0} | old["settings"],
-            "profile": old.get("profile"),
+            "traces": traces,
             "verdict": old.get("verdict"),
         },
     }

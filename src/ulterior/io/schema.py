@@ -37,7 +37,7 @@ _REWARDS: dict[str, tuple[type[Reward], str]] = {
     "linear": (LinearReward, ""),
     "tabular": (TabularReward, "per_place"),
     "neural": (NeuralReward, "mean spread widths"),
-    "steps": (StepReward, "neural"),
+    "steps": (StepReward, "neural is_exact tabular"),
 }
 
 
@@ -57,7 +57,7 @@ def _write_reward(reward: Reward) -> Document:
 def _read_reward(section: Document, world: BaseWorld) -> Reward:
     cls, keys = _REWARDS[section["type"]]
     features = Features(world, Selection(**{key: section[key] for key in SELECTION.split() if key in section}))
-    return cls(world, features, **{key: section[key] for key in keys.split()})
+    return cls(world, features, **{key: section[key] for key in keys.split() if key in section})
 
 
 def _write_record(record: Record) -> Document:

@@ -15,6 +15,10 @@ from ..errors import InputError
 from ..kernels.dynamics import Dynamics
 from ..worlds.base import BaseWorld
 from ..worlds.choices.world import Choices
+from ..worlds.continuous.basis import Basis
+from ..worlds.continuous.regression import Regression
+from ..worlds.continuous.states import Columns
+from ..worlds.continuous.world import Continuous
 from ..worlds.field.world import Field
 from ..worlds.network.geometry import Shapes
 from ..worlds.network.streets import Loops
@@ -34,6 +38,7 @@ _TABULAR = "states actions action_of discount horizon clock first_step parts coo
 _GROUND = "reach is_geographic interval terms is_guessed"
 _FIELD = "cells parts discount has_turns notes"
 _CHOICES = "bounds episode has_column available notes"
+_CONTINUOUS = "actions action_width discount anchors anchor_weights has_endings available changes"
 _VARIED = "pieces categories fineness"
 _NETWORK = "links nodes ends listed_turns zones opposite coordinates geographic closed available turning history notes"
 _ON_STREETS = "crs mode losses"
@@ -182,6 +187,24 @@ def _read_field(section: Document) -> Field:
     return Field(coding=Coding(**section["coding"]), ground=Ground(**section["ground"]), habitat=habitat, **parts)
 
 
+def _write_continuous(world: Continuous) -> Document:
+    basis, penalty, onward, _ = world.regression
+    return {
+        **pick(world, _CONTINUOUS),
+        "table": world.table.frame.with_columns(pl.col(pl.Categorical).cast(pl.String)),
+        "columns": pick(world.columns, "continuous levels"),
+        "basis": pick(basis, "continuous limits centre scale waves mixing"),
+        "regression": {"penalty": penalty, "onward": onward},
+    }
+
+
+def _read_continuous(section: Document) -> Continuous:
+    columns = Columns(**section["columns"])
+    table = columns.clean(Table("The model's own states", section["table"]))
+    regression = Regression(Basis(**section["basis"]), **section["regression"])
+    return Continuous(table, columns, regression=regression, **{key: section[key] for key in _CONTINUOUS.split()})
+
+
 def _read_varied(section: Document) -> Varied:
     attributes = Table("The model's own attributes", section["attributes"])
     return Varied(read(section["base"]), attributes, **{key: section[key] for key in _VARIED.split()})
@@ -196,6 +219,8 @@ def write(world: BaseWorld, selection: Selection) -> Document:
         return {"type": "tailored", "base": base, "common": pick(world.common, SELECTION), **pick(world, _TAILORED)}
     if isinstance(world, Choices):
         return {"type": "choices", **_write_choices(world, selection)}
+    if isinstance(world, Continuous):
+        return {"type": "continuous", **_write_continuous(world)}
     if isinstance(world, Field):
         return {"type": "field", **_write_field(world, selection)}
     if isinstance(world, World):
@@ -219,6 +244,7 @@ def read(section: Document) -> BaseWorld:
         "network": _read_network,
         "choices": _read_choices,
         "field": _read_field,
+        "continuous": _read_continuous,
         "varied": _read_varied,
         "tailored": _read_tailored,
     }

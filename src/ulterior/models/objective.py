@@ -203,4 +203,5 @@ class Objective(Surface[Evaluated]):
             found.information + prior,
             found.scores,
             None if found.outer_product is None else found.outer_product + prior,
+            found.drift,
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from ..errors import FitWarning
+from ..kernels.jit import Array
 from ..options import Options, Progress, quiet
 from .behaving import Behaving
 
@@ -26,13 +27,28 @@ class Acting(Behaving):
 
     @property
     def ending(self) -> float:
-        """The worth of a true ending in a simulator, at the discount `settings.discount`. A cut-off is worth nothing.
+        """The worth of a usual ending in a simulator: `ending_at` the demonstrations' own, or else the learner's.
 
         Example:
             >>> balancer.ending < 0
             True
         """
-        return self.actor.function.ending
+        return self.actor.ending
+
+    def ending_at(self, observation: "Raw") -> "float | Array":
+        """What a true ending adds to its step's reward, at the discount `settings.discount`. A cut-off adds nothing.
+
+        Args:
+            observation: The final one, or a batch.
+
+        Returns:
+            Its worth, or one for each.
+
+        Example:
+            >>> balancer.ending_at(np.zeros((3, 4))).shape
+            (3,)
+        """
+        return self.actor.ending_at(observation)
 
     @property
     def env_id(self) -> str | None:
@@ -54,12 +70,13 @@ class Acting(Behaving):
         """
         return self.actor.pilot.settings
 
-    def act(self, observation: "Raw", rng: np.random.Generator | None = None) -> "Raw":
-        """Draw an action from the policy of a simulator's agent.
+    def act(self, observation: "Raw", rng: np.random.Generator | None = None, *, best: bool = False) -> "Raw":
+        """Draw an action from the policy of a simulator's agent, or of a fit to continuous logs.
 
         Args:
-            observation: A raw observation, or a batch.
+            observation: A raw observation, or a batch. For continuous logs, also {column: value} or a table.
             rng: Makes the draws repeatable.
+            best: Take the likeliest action, and draw nothing.
 
         Returns:
             An action, or one for each observation.
@@ -68,7 +85,7 @@ class Acting(Behaving):
             >>> balancer.act(np.zeros((3, 4))).shape
             (3,)
         """
-        return self.actor.act(observation, rng)
+        return self.behaviour.act(observation, rng, best)
 
     def wrap(self, env: "EnvLike | None" = None) -> "gymnasium.Env[Raw, Raw]":
         """An environment that pays a simulator's learned reward, endings included.
@@ -114,12 +131,12 @@ class Acting(Behaving):
             ['step', 'learned_reward']
         """
         world = self.actor.world
-        from ..estimators.sampled.estimator import retrain
+        from ..estimators.sampled.retraining import retrain
 
         unchanged = not arguments and (env is None or env == world.env_id or env is world.custom)
         estimate = retrain(
             self.estimate, world.moved(env, arguments), unchanged, Options(steps=steps, seed=seed), progress
         )
-        if estimate.policy.profile is not None and not estimate.diagnostics.converged:
+        if estimate.policy.evidence is not None and not estimate.diagnostics.converged:
             warnings.warn(f"The agent cannot be trusted: {estimate.diagnostics.reason}.", FitWarning, stacklevel=2)
         return replace(self, estimate=estimate)

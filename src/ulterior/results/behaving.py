@@ -223,8 +223,11 @@ class Behaving(Estimates):
         """
         return self.behaviour.plan(reward)
 
-    def policy(self) -> pl.DataFrame:
-        """π(a | s) in a tabular world; for `apprenticeship`, its mixture as one stochastic policy.
+    def policy(self, observations: "TableLike | Array | None" = None) -> pl.DataFrame:
+        """π(a | s) at each state; for `apprenticeship`, its mixture as one stochastic policy.
+
+        Args:
+            observations: For a fit to continuous logs, new states in place of the logged ones.
 
         Returns:
             State, action and probability, and the step if there is a horizon.
@@ -233,7 +236,7 @@ class Behaving(Estimates):
             >>> model.policy().columns
             ['state', 'action', 'probability']
         """
-        return self.behaviour.policy()
+        return self.behaviour.policy() if observations is None else self.behaviour.policy_at(observations)
 
     def mixed_policy(self) -> pl.DataFrame:
         """The deterministic policies that `apprenticeship` mixes.

@@ -74,10 +74,13 @@ def describe(fit: Behaving) -> Summary:
         f"{len(fit.kinds)} kinds of demonstrator" if fit.is_mixture else f"{fit.model.reward.kind.capitalize()} reward"
     )
     state = "Converged" if fit.converged else "Ended" if fit.trustworthy else "NOT CONVERGED"
+    reason = diagnostics.reason
+    if reason.startswith("undetermined, "):
+        state, reason = "UNDETERMINED", reason.removeprefix("undetermined, since ")
     effort = "" if diagnostics.iterations is None else f" after {diagnostics.iterations:,} iterations"
     return Summary(
         f"{subject}, fitted by {method_name(fit.method)}",
-        f"{state}{effort}: {diagnostics.reason}.",
+        f"{state}{effort}: {reason}.",
         fit.trustworthy,
         tuple((name, cell(value)) for name, value in _facts(fit)),
         tuple(_tables(fit)),

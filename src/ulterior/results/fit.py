@@ -1,4 +1,4 @@
-"""The one result. Its methods are grouped by job: in `parts`, `estimates`, `behaving`, `acting`, `traffic` and here."""
+"""The one result. Its methods are grouped by job: in the classes that it is made of, and here."""
 
 from typing import Any
 
@@ -10,12 +10,13 @@ from ..io import schema
 from ..worlds.base import Demonstrations
 from .acting import Acting
 from .describe import describe, to_dict
+from .exporting import Exporting
 from .score import Score, score
 from .summary import Shown, Summary
 from .traffic import Traffic
 
 
-class Fit(Acting, Traffic, Shown):
+class Fit(Acting, Exporting, Traffic, Shown):
     """A fitted model, its world, and the evidence for it: what `fit` and `load` return.
 
     It is immutable, threads may share it, and it may be copied and pickled. Its tables are Polars data frames.

@@ -10,6 +10,7 @@ import numpy as np
 from ..data.features import Features
 from ..errors import InputError
 from ..kernels.jit import Array
+from ..kernels.perceptron import Layers
 from ..worlds.base import BaseWorld
 
 Pullback = Callable[[Array], Array]
@@ -76,6 +77,10 @@ class Reward(ABC):
         """The reward for features × rows. The rows stand for some of the world's `moves`, or for none."""
         raise InputError(f"A {self.kind} reward belongs to the world's own moves, not to features. See `rewards()`.")
 
+    def network(self, values: Array) -> Layers:
+        """`predict` as a plain perceptron."""
+        raise InputError(f"A {self.kind} reward is no function of the features. See `rewards()`.")
+
     def on(self, world: BaseWorld, values: Array) -> tuple[Self, Array]:
         """The same reward in another world, and its parameters there."""
         return replace(self, world=world, features=Features(world, self.features.selection)), values
@@ -93,6 +98,9 @@ class LinearReward(Reward):
 
     def predict(self, values: Array, features: Array, moves: Array | None = None) -> Array:
         return values @ features
+
+    def network(self, values: Array) -> Layers:
+        return [(values[None], np.zeros(1))]
 
 
 @dataclass(frozen=True, eq=False)

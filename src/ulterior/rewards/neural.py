@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.features import Features
 from ..kernels.jit import Array
-from ..kernels.perceptron import WIDTH, Tensor, perceptron, unflatten
+from ..kernels.perceptron import WIDTH, Layers, Tensor, after_affine, perceptron, plus_linear, unflatten
 from ..worlds.base import BaseWorld
 from .base import Pullback, Reward
 
@@ -91,3 +91,8 @@ class NeuralReward(Reward):
         inputs = (features.T - self.mean) / self.spread
         parts = np.array_split(inputs, 1 + len(inputs) // 8192)  # that stay in the cache
         return weights @ features + np.concatenate([perceptron(layers, part)[:, 0] for part in parts])
+
+    def network(self, values: Array) -> Layers:
+        weights, network = np.split(values, [len(self.names)])
+        layers = after_affine(unflatten(network, self.widths), np.diag(1 / self.spread), -self.mean / self.spread)
+        return plus_linear(layers, weights)

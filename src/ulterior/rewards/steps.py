@@ -16,15 +16,17 @@ class StepReward(Reward):
     """A function of what it sees of a step. Its `features` only name those inputs."""
 
     neural: bool
+    is_exact: bool = False  # whether the observations are listed, and plans made on counted moves
+    tabular: bool = False
     function: "LearnedReward | None" = None  # once it is trained
 
     @property
     def kind(self) -> str:  # type: ignore[override]
-        return "neural" if self.neural else "linear"
+        return "neural" if self.neural else "tabular" if self.tabular else "linear"
 
     @property
     def names(self) -> tuple[str, ...]:
-        return () if self.neural else super().names
+        return super().names if self.kind == "linear" else ()
 
     def __call__(self, values: Array) -> tuple[Array, Pullback]:
         raise InputError("A simulator's moves cannot be listed. Ask its reward about observations instead.")

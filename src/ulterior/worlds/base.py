@@ -26,6 +26,7 @@ from ..data.sources import Featured, Source
 from ..data.tables import Table, key
 from ..errors import InputError
 from ..kernels.jit import Array
+from ..kernels.perceptron import Layers
 from ..options import Options
 
 if TYPE_CHECKING:
@@ -222,6 +223,15 @@ class Cells(NamedTuple):
     counted: str  # what the counts are of
     rated: str  # and what they are, over `offered`
 
+    @classmethod
+    def by_chance(cls, action: Array, chances: Array, offered: Array, observed: Array) -> "Cells":
+        """Where each move is offered only once: each action, in ten groups of like probability."""
+        is_offered = offered * chances > 0
+        groups = action * 10 + np.minimum(chances * 10, 9).astype(int)
+        cells, cell_of = np.unique(groups[is_offered], return_inverse=True)
+        counts = [np.bincount(cell_of, by_move[is_offered]) for by_move in (offered, observed, offered * chances)]
+        return cls(cells // 10, counts[0], counts[1], counts[2], "choices of an action", "probability of an action")
+
 
 class Outlook(NamedTuple):
     value: float  # of an episode
@@ -254,6 +264,7 @@ class Learned(NamedTuple):
     parameters: Parameters
     starts: Starts
     features: Features
+    reward_of: Callable[[Array], Array]  # for the features × moves of another world
     linear: bool
     by_place: bool  # whether the reward is mainly an effect for each place
     tally: Tally | None = None
@@ -268,10 +279,13 @@ class Opened(NamedTuple):
 
     world: "BaseWorld"
     demos_in: Callable[["BaseWorld"], Demonstrations]
+    usual_reward: str = "linear"  # where there are features
 
 
 class Behaviour:
     """What an agent does under a fitted reward."""
+
+    exports: tuple[str, ...] = ("features",)  # what its reward can be a function of, the usual one first
 
     def __init__(self, world: "BaseWorld", learned: Learned) -> None:
         self.world = world
@@ -310,6 +324,10 @@ class Behaviour:
         """If a table of `demand` gives attributes: the world with those, and its rows as starts."""
         return None
 
+    def network(self, of: str, of_features: Callable[[], Layers]) -> tuple[Any, Layers]:
+        """The reward as a plain perceptron, and any lens that images pass through first."""
+        return None, of_features()
+
     def facts(self) -> list[tuple[str, str | float]]:
         """For the printed summary."""
         return []
@@ -336,6 +354,9 @@ class Behaviour:
     def policy(self) -> pl.DataFrame:
         raise self._refusal("A table of the policy is for a tabular world")
 
+    def policy_at(self, observations: Any) -> pl.DataFrame:
+        raise self._refusal("The policy at new observations is for continuous logs")
+
     def places(self) -> pl.DataFrame:
         raise self._refusal("A ranking of places is for a tabular world")
 
@@ -351,8 +372,11 @@ class Behaviour:
     def loops(self) -> pl.DataFrame:
         raise self._refusal("Loops are damped on networks")
 
+    def act(self, observation: Any, rng: np.random.Generator | None, best: bool) -> Any:
+        raise self._refusal("Acting on an observation is for a simulator's model, or one of continuous logs")
+
     def actor(self) -> Any:
-        raise self._refusal("Acting, wrapping and training an agent are for a simulator's model")
+        raise self._refusal("Wrapping an environment and training an agent are for a simulator's model")
 
 
 class BaseWorld(Featured, ABC):
@@ -445,8 +469,8 @@ class BaseWorld(Featured, ABC):
     def describe(self, move: int) -> str:
         return ", ".join(f"{name} {str(label)!r}" for name, label in self.pairs.row(move, named=True).items())
 
-    def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
-        """The columns of a fit: those asked for, or the default ones."""
+    def feature_columns(self, use: Sequence[str] | None, kind: object) -> tuple[str, ...]:
+        """The columns of a fit with this kind of reward: those asked for, or the default ones."""
         if use is not None:
             return tuple(use)
         return tuple(name for source in self.sources for name in source.table.other_than("available"))

@@ -1,4 +1,4 @@
-"""Learning a reward in a simulator: train, judge, keep the best, and resume after an interruption."""
+"""Learning a reward in a simulator: clone, train, keep the best agent, and judge it afresh."""
 
 import time
 import zlib
@@ -12,34 +12,36 @@ import polars as pl
 from ...data import archive
 from ...data.features import Features, Selection
 from ...data.files import FilePath, check_writable
-from ...errors import FitError, InputError
+from ...errors import InputError
 from ...kernels.jit import Array
 from ...models.model import Model
 from ...options import Options, Progress
 from ...rewards.steps import StepReward
 from ...worlds.base import Demonstrations
 from ...worlds.simulator.agent import Agent
-from ...worlds.simulator.judge import Judge, Trials, passes, try_out
+from ...worlds.simulator.judge import Judge
 from ...worlds.simulator.reward import LearnedReward
-from ...worlds.simulator.rollout import Episode
 from ...worlds.simulator.settings import ABSORBING, PRESETS, Settings
-from ...worlds.simulator.spaces import Env, Scaling, time_limit
-from ...worlds.simulator.stage import RUNNING, Pilot, Runs, Stage
+from ...worlds.simulator.spaces import time_limit
+from ...worlds.simulator.stage import Pilot, Runs
+from ...worlds.simulator.verdict import UNDETERMINED, Evidence, Trials
 from ..estimate import Diagnostics, Estimate, Estimator
-from .learner import Learner
+from .imitator import Imitator
+from .listed import MOST_PAIRS, Census, can_list, fit_exactly
+from .outset import Outset, cloned_agent
 
-_TRIALS = 5  # episodes for judging one checkpoint
 _SAVE_EVERY = 10  # seconds
-_FLOOR = "distance_between_demonstrations"
+_TIE = 0.02  # of unlikeness
+_ADVICE = "; try more `steps`, or `preset='large'`"
 
 
-def _stops(settings: Settings, steps: int) -> list[int]:
-    """The steps at which the learner is judged: up to ten, with a few whole episodes between them."""
+def stops(settings: Settings, steps: int) -> list[int]:
+    """The steps at which the learner is tried out: up to ten, with a few whole episodes between them."""
     count = int(np.clip(steps // (4 * settings.random_steps), 1, 10))
     return np.linspace(0, steps, count + 1).astype(int)[1:].tolist()
 
 
-def _take_seed(options: Options) -> int:
+def take_seed(options: Options) -> int:
     seed = options.whole("seed", least=0)
     if seed >= 2**31:
         raise InputError(f"`seed` is {seed}; in a simulator it must be below 2³¹.")
@@ -57,23 +59,27 @@ def step_reward(demos: Runs, options: Options) -> StepReward:
     else:
         sizes = {"obs": spaces.observations, "action": spaces.actions if world.with_actions else 0}
         names = tuple(f"{stem}_{i}" for stem, size in sizes.items() for i in range(size))
-    kind = options.one_of("reward", ("neural", "linear"), "linear" if world.needs_features else "neural")
-    return StepReward(world, Features(world, Selection(names)), kind == "neural")
+    is_listed = can_list(world.env) and first.actions is not None
+    usual = "linear" if world.needs_features else "tabular" if is_listed else "neural"
+    kind = options.one_of("reward", ("neural", "linear", "tabular"), usual)
+    if kind == "tabular" and usual != "tabular":
+        raise InputError(
+            "In a simulator, a tabular reward needs the demonstrations' actions, no `features`, and at most "
+            f"{MOST_PAIRS:,} pairs of an observation and an action."
+        )
+    return StepReward(
+        world, Features(world, Selection(names)), kind == "neural", is_listed and kind != "neural", kind == "tabular"
+    )
 
 
-class _Best(NamedTuple):
-    distance: float
-    step: int
+class _Run(NamedTuple):
+    """What training came to."""
+
     agent: Agent
     reward: LearnedReward
-
-
-@dataclass
-class _Progress:
-    """All that a checkpoint holds, beside the learner."""
-
-    best: _Best
     rounds: list[tuple[int, float]]
+    steps: int
+    diverged: bool = False
     resumed_at: int | None = None
 
 
@@ -87,160 +93,119 @@ class Sampled(Estimator):
     rule = "sampled"
 
     @classmethod
-    def take(cls, options: Options) -> "Sampled":
+    def take(cls, options: Options, reward: StepReward) -> "Sampled":
         options.one_of("method", ("causal", "maxent"), "maxent")
         settings = PRESETS[options.one_of("preset", PRESETS, "small")]
-        settings = settings._replace(learning_rate=options.positive("learning_rate", settings.learning_rate))
+        if not reward.is_exact:
+            settings = settings._replace(learning_rate=options.positive("learning_rate", settings.learning_rate))
         checkpoint = options.take("checkpoint")
         if checkpoint is not None:
             check_writable(checkpoint)
-        return cls(settings, options.whole("steps", 200, settings.steps), _take_seed(options), checkpoint)
+        return cls(settings, options.whole("steps", 200, settings.steps), take_seed(options), checkpoint)
 
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
-        reward = model.reward
+        reward, rng = model.reward, np.random.default_rng(self.seed)
         assert isinstance(demos, Runs) and isinstance(reward, StepReward)
         world, episodes = demos.world, demos.episodes
         # A fifth is held out, unless there are too few to spare any.
-        shuffled = [episodes[i] for i in np.random.default_rng(self.seed).permutation(len(episodes))]
+        shuffled = [episodes[i] for i in rng.permutation(len(episodes))]
         held, shown = shuffled[: len(episodes) // 5], shuffled[len(episodes) // 5 :]
-        inputs = world.inputs(reward.features.selection.names).of_steps
-        learner = Learner(
-            world.env, self.settings, self.steps, self.seed, inputs, episodes=shown, linear=not reward.neural
-        )
+        inputs = world.inputs(reward.features.selection.names)
+        progress("cloning")
+        outset = Outset.of(world.env, self.settings, self.steps, inputs.of_steps, rng, shown)
+        clone = cloned_agent(outset)
 
-        all_end = all(episode.ended for episode in episodes)
-        judge = Judge(learner.scaling, int(demos.lengths.max()) + (ABSORBING if all_end else 0))
-        trials = Trials(world.env, judge, judge.profile(held or shown), _TRIALS, self.seed)
-        floor = trials.of_episodes(shown) if held else None
-        run = self._learn(learner, trials, self._job(learner, held, reward), progress)
-
-        best = run.best
-        converged = not learner.diverged and passes(best.distance, floor)
-        if learner.diverged:
-            reason = f"it diverged at step {learner.size:,}; lower `learning_rate`"
-        elif converged:
-            against = "held-out demonstrations" if held else "demonstrations"
-            reason = f"the learner behaves like the {against}, most closely at step {best.step:,}"
+        longest = int(demos.lengths.max())
+        if any(episode.ended for episode in episodes):
+            longest = min(time_limit(world.env) or 3 * longest, 10 * longest + ABSORBING)
+        judge = Judge(outset.view, longest)
+        choosing = Trials(world.env, judge, Evidence.of(judge, shown, []), self.seed)
+        if reward.is_exact:
+            census = Census(world.env)
+            census.explore(self.steps, rng, progress)
+            function, agent = fit_exactly(
+                census, shown, inputs, not reward.tabular, self.settings.discount, self.seed, progress
+            )
+            run = _Run(agent, function, [], self.steps)
         else:
-            reason = "the learner does not yet behave like the demonstrations; try more `steps`, or `preset='large'`"
+            aims_to_end = choosing.evidence.shown.aim_to_end
+            imitator = Imitator(outset, clone, linear=not reward.neural, is_raw=inputs.is_raw, aims_to_end=aims_to_end)
+            run = self._learn(imitator, choosing, reward, progress)
+
+        progress("judging")
+        rivals = {"learner": run.agent} | ({} if clone is None else {"cloning": clone})
+        scores = {name: choosing(agent, self.seed + 1).unlikeness for name, agent in rivals.items() if len(rivals) > 1}
+        is_cloned = bool(scores) and scores["cloning"] < scores["learner"]
+        pilot = Pilot(
+            rivals["cloning" if is_cloned else "learner"], self.settings, judge, Evidence.of(judge, episodes, held)
+        )
+        finding = choosing(pilot.agent, self.seed + 2, evidence=pilot.evidence)
+        converged, reason = finding.verdict("the clone" if is_cloned else "the learner")
+        if run.diverged:
+            converged, reason = False, f"it diverged at step {run.steps:,}; lower `learning_rate`"
+        elif not converged and not reason.startswith(UNDETERMINED):
+            reason += _ADVICE
+        measures = {f"unlikeness_of_{name}": score for name, score in scores.items()}
         diagnostics = Diagnostics(
             converged,
             reason,
-            measures={"distance": best.distance, _FLOOR: floor, "steps": learner.size, "judging_steps": trials.steps},
+            measures={**finding.measures, **measures, "steps": run.steps, "judging_steps": choosing.steps},
             rounds=pl.DataFrame(run.rounds, {"step": pl.Int64, "distance": pl.Float64}, orient="row"),
-            notes=_notes(floor, run.resumed_at),
+            notes=_notes(run, bool(held), is_cloned and scores["learner"] > scores["cloning"] + 0.1),
         )
-        trained = replace(model, reward=replace(reward, function=best.reward))
-        pilot = Pilot(best.agent, self.settings, judge, trials.profile)
-        return Estimate(self.rule, trained, best.reward.weights, diagnostics, policy=pilot)
+        trained = replace(model, reward=replace(reward, function=run.reward))
+        weights = run.reward.weights if reward.names else np.empty(0)
+        return Estimate("causal" if reward.is_exact else self.rule, trained, weights, diagnostics, policy=pilot)
 
-    def _job(self, learner: Learner, held: list[Episode], reward: StepReward) -> str:
+    def _job(self, imitator: Imitator, reward: StepReward) -> str:
         """Whatever shapes the run, so that a checkpoint is never resumed with other data or other features."""
-        arrays = [*(learner.expert or {}).values(), *(episode.observations for episode in held)]
-        checksums = [zlib.crc32(array.tobytes()) for array in arrays]
+        checksums = [zlib.crc32(array.tobytes()) for array in imitator.expert]
         return repr((self.settings, self.steps, self.seed, reward.neural, reward.world.outline, checksums))
 
-    def _learn(self, learner: Learner, trials: Trials, job: str, progress: Progress) -> _Progress:
-        run = _Progress(_Best(np.inf, 0, learner.agent(), learner.reward()), [])
+    def _learn(self, imitator: Imitator, trials: Trials, reward: StepReward, progress: Progress) -> _Run:
+        job, saved = self._job(imitator, reward), time.monotonic()
+        best, rounds, resumed_at = imitator.snapshot(), [], None
         if self.checkpoint is not None and Path(self.checkpoint).exists():
-            run = _resume(self.checkpoint, job, learner, trials)
-        saved = time.monotonic()
-        for stop in [stop for stop in _stops(self.settings, self.steps) if stop > learner.size]:
-            learner.learn(stop, progress)
-            if learner.diverged:
+            kept = _resumed(self.checkpoint, job)
+            imitator.restore(kept["learner"], kept["memory"])
+            best, rounds, resumed_at = kept["best"], list(kept["rounds"]), imitator.size
+            trials.steps = kept["judging"]
+        for stop in [stop for stop in stops(self.settings, self.steps) if stop > imitator.size]:
+            imitator.learn(stop, progress)
+            if imitator.diverged:
                 break
-            distance = trials.of_agent(learner.agent())
-            run.rounds.append((stop, distance))
+            unlikeness = trials(imitator.agent(), self.seed, effort=0.3).unlikeness
+            rounds.append((stop, unlikeness))
             # A later checkpoint has the better reward, so it wins unless it is clearly worse.
-            if distance <= min(known for _, known in run.rounds) + 0.03:
-                run.best = _Best(distance, stop, learner.agent(), learner.reward())
-            if self.checkpoint is not None and (len(run.rounds) == 1 or time.monotonic() > saved + _SAVE_EVERY):
-                state = {"learner": learner.snapshot(), "rounds": run.rounds, "best": run.best, "judging": trials.steps}
-                archive.write({"job": job, **state}, self.checkpoint)
+            if unlikeness <= min(known for _, known in rounds) + _TIE:
+                best = imitator.snapshot()
+            if self.checkpoint is not None and (len(rounds) == 1 or time.monotonic() > saved + _SAVE_EVERY):
+                state = {"learner": imitator.snapshot(), "memory": imitator.remembered, "best": best}
+                archive.write({"job": job, **state, "rounds": rounds, "judging": trials.steps}, self.checkpoint)
                 saved = time.monotonic()
-        return run
+        steps, diverged = imitator.size, imitator.diverged
+        imitator.restore(best)
+        return _Run(imitator.agent(), imitator.reward(), rounds, steps, diverged, resumed_at)
 
 
-def _resume(checkpoint: FilePath, job: str, learner: Learner, trials: Trials) -> _Progress:
+def _resumed(checkpoint: FilePath, job: str) -> archive.Document:
     with archive.reading(checkpoint) as (_, content, array):
         if content.get("job") != job:
             raise InputError(
                 f"{checkpoint} is not a checkpoint of this same fit. Delete it, or name another with `checkpoint`."
             )
-        kept = archive.decode(content, array)
-    learner.restore(kept["learner"])
-    trials.steps = kept["judging"]
-    distance, step, (scaling, layers), (reward_scaling, *reward) = kept["best"]
-    best = _Best(distance, step, Agent(Scaling(*scaling), layers), LearnedReward(Scaling(*reward_scaling), *reward))
-    return _Progress(best, list(kept["rounds"]), learner.size)
+        return archive.decode(content, array)
 
 
-def _notes(floor: float | None, resumed_at: int | None) -> tuple[str, ...]:
+def _notes(run: _Run, has_held_out: bool, is_outdone: bool) -> tuple[str, ...]:
     notes = []
-    if floor is None:
+    if run.resumed_at is not None:
+        notes.append(f"It resumed from its checkpoint at step {run.resumed_at:,}.")
+    if is_outdone:
         notes.append(
-            "With fewer than five episodes none is held out, so the learner is judged against those it learned from."
+            "Cloning came much closer to the demonstrations than the learner, so the agent is the clone, and the "
+            "verdict says nothing of the reward. To try that, `train` a fresh agent on it."
         )
-    elif floor > 0.7:
-        notes.append(
-            "The demonstrations differ from each other nearly as much as from random behaviour, so this verdict "
-            "says little."
-        )
-    if resumed_at is not None:
-        notes.append(f"It resumed from its checkpoint at step {resumed_at:,}.")
+    if not has_held_out:
+        notes.append("With fewer than five episodes none is held out, so no actions are predicted.")
     return tuple(notes)
-
-
-def _earned(env: Env, agent: Agent, world: Stage, reward: StepReward, seed: int) -> float:
-    """The learned reward a step, with the absorbing state's after an ending."""
-    function, inputs = reward.function, world.inputs(reward.features.selection.names)
-    assert function is not None
-    horizon, totals = time_limit(env) or 1000, []
-    for episode in try_out(env, agent, _TRIALS, seed, horizon):
-        absorbed = horizon - episode.decisions if episode.ended else 0
-        totals.append(
-            function(inputs(episode.observations[:-1], episode.actions)).sum() + absorbed * function.absorbing
-        )
-    return float(np.mean(totals)) / horizon
-
-
-def retrain(estimate: Estimate, world: Stage, unchanged: bool, options: Options, progress: Progress) -> Estimate:
-    """The same reward with the fresh agent that earned the most of it in `world`, judged if that is `unchanged`."""
-    reward, pilot, before = estimate.model.reward, estimate.policy, estimate.diagnostics
-    assert isinstance(reward, StepReward) and isinstance(pilot, Pilot)
-    steps, seed = options.whole("steps", 200, pilot.settings.fresh_steps), _take_seed(options)
-    inputs = world.inputs(reward.features.selection.names).of_steps
-    with RUNNING:
-        env = world.env
-        learner = Learner(env, pilot.settings, steps, seed, inputs, reward=reward.function)
-        agents, rounds = [], []
-        for stop in _stops(pilot.settings, steps):
-            learner.learn(stop, progress)
-            if learner.diverged:
-                break
-            agents.append(learner.agent())
-            rounds.append((stop, _earned(env, agents[-1], world, reward, seed)))
-        if not agents:
-            raise FitError("Training diverged on this reward.")
-        table = pl.DataFrame(rounds, {"step": pl.Int64, "learned_reward": pl.Float64}, orient="row")
-        best = table["learned_reward"].arg_max() or 0
-        profile = pilot.profile if unchanged else None
-        distance = None if profile is None else Trials(env, pilot.judge, profile).of_agent(agents[best])
-
-    fresh = f"a fresh agent, trained on the frozen reward for {rounds[-1][0]:,} steps,"
-    verdict = pilot.verdict or (before.converged, before.reason)
-    measures: dict[str, float | None] = {"learned_reward_a_step": rounds[best][1]}
-    if distance is None:
-        converged = verdict[0]
-        reason = f"{fresh} has no demonstrations to be judged by" if converged else verdict[1]
-    else:
-        measures = {"distance": distance, _FLOOR: before.measures[_FLOOR], **measures}
-        converged = passes(distance, before.measures[_FLOOR])
-        reason = f"{fresh} behaves like the demonstrations"
-        if not converged:
-            reason = f"{fresh} does not yet behave like the demonstrations; try more `steps`, or another `seed`"
-    return replace(
-        estimate.diagnosed(converged=converged, reason=reason, measures=measures, rounds=table),
-        model=replace(estimate.model, reward=reward.on(world, estimate.values)[0]),
-        policy=pilot._replace(agent=agents[best], profile=profile, verdict=verdict),
-    )

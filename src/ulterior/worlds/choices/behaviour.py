@@ -54,14 +54,11 @@ class ChoiceBehaviour(Behaviour):
         return table.hstack(columns[moves if world.rows is None else world.rows[moves]]) if columns.width else table
 
     def cells(self) -> Cells:
-        """Each action, in ten groups of like probability."""
         world, tally = self.world, self.learned.tally
         assert tally is not None
         chances, _ = self._solve(self.learned.reward)
-        cells, cell_of = np.unique(world.action_of * 10 + np.minimum(chances * 10, 9).astype(int), return_inverse=True)
         offered = self.learned.starts.weights[world.episode][world.decision_of]
-        counts = [np.bincount(cell_of, by_move) for by_move in (offered, tally.by_move(world.moves), offered * chances)]
-        return Cells(cells // 10, counts[0], counts[1], counts[2], "choices of an action", "probability of an action")
+        return Cells.by_chance(world.action_of, chances, offered, tally.by_move(world.moves))
 
     def _counting(self, keys: pl.DataFrame, key_of: Array) -> Forecaster:
         shares = self._shares

@@ -118,9 +118,9 @@ class ChoiceSets(BaseWorld):
     def effective(self, features: Array) -> Array:
         return features - features[:, self.first[self.decision_of]]
 
-    def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
+    def feature_columns(self, use: Sequence[str] | None, kind: object) -> tuple[str, ...]:
         """By default, the columns that differ between the alternatives of some decision."""
-        if with_effects:
+        if kind == "tabular":
             raise InputError(
                 "Each alternative is seen once, so it can have no effect of its own. Put 'action' in `use`."
             )

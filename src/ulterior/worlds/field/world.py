@@ -44,7 +44,7 @@ class Field(Cells):
             raise InputError(f"That model needs every move listed, which cannot be done {self.where}.")
         return super().open(source, options, reader)
 
-    def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
+    def feature_columns(self, use: Sequence[str] | None, kind: object) -> tuple[str, ...]:
         return self.ground.columns(use, self.habitat.frame.columns or self.parts.columns)
 
     def for_reward(self, columns: Sequence[str], per: str | None, options: Options) -> Self:

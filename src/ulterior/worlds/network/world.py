@@ -181,8 +181,8 @@ class Network(Streets):
             source, options, reader
         )
 
-    def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
-        if use or with_effects:
+    def feature_columns(self, use: Sequence[str] | None, kind: object) -> tuple[str, ...]:
+        if use or kind == "tabular":
             return tuple(use or ())
         tables = [source.table for source in (self.link_features, self.turn_features) if source is not None]
         offered = [*(name for table in tables for name in table.frame.columns), *self.built_in()]

@@ -7,7 +7,8 @@ import numpy as np
 from ...kernels.jit import Array
 from ...kernels.perceptron import Layers, perceptron
 from .rollout import Policy
-from .spaces import Scaling, Spaces
+from .spaces import Spaces
+from .view import View
 
 LOG_SPREAD = (-5.0, 1.0)
 
@@ -15,17 +16,22 @@ LOG_SPREAD = (-5.0, 1.0)
 class Agent(NamedTuple):
     """It gives a logit for each Discrete action, or the mean and log spread of a Gaussian that is then squashed."""
 
-    scaling: Scaling
+    view: View
     layers: Layers
 
-    def policy(self, spaces: Spaces, rng: np.random.Generator) -> Policy:
-        choices = np.eye(spaces.choices, dtype=np.float32)
+    def outputs(self, observations: Array) -> Array:
+        return perceptron(self.layers, self.view(observations))
+
+    def policy(self, spaces: Spaces, rng: np.random.Generator | None) -> Policy:
+        """With no generator, it takes the likeliest action."""
         size = spaces.actions
 
         def act(observations: Array) -> Array:
-            outputs = perceptron(self.layers, self.scaling(observations))
+            outputs = self.outputs(observations)
+            if rng is None:
+                return spaces.one_hot(outputs.argmax(axis=1)) if spaces.choices else np.tanh(outputs[:, :size])
             if spaces.choices:
-                return choices[(outputs + rng.gumbel(size=outputs.shape)).argmax(axis=1)]
+                return spaces.one_hot((outputs + rng.gumbel(size=outputs.shape)).argmax(axis=1))
             lowest, highest = LOG_SPREAD
             spread = np.exp(np.minimum(np.maximum(outputs[:, size:], lowest), highest))
             return np.tanh(outputs[:, :size] + spread * rng.standard_normal(spread.shape, np.float32))

@@ -1,6 +1,6 @@
 """What the agent and the reward of a simulator's model do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import gymnasium as gym
@@ -9,14 +9,16 @@ import polars as pl
 
 from ...errors import InputError
 from ...kernels.jit import Array
+from ...kernels.perceptron import Layers
 from ...machine import require_memory
 from ..base import Behaviour, Demonstrations, Learned
 from . import rollout
-from .judge import Trials
 from .reward import LearnedReward, RewardWrapper
 from .rollout import Episode
 from .spaces import EnvLike, Raw, Spaces, flattened, is_single, make, single, time_limit
 from .stage import RUNNING, Pilot, Runs, Stage
+from .verdict import Evidence, Trials
+from .view import Lens
 
 
 class SimulatorBehaviour(Behaviour):
@@ -26,6 +28,7 @@ class SimulatorBehaviour(Behaviour):
         super().__init__(world, learned)
         self.function: LearnedReward = learned.reward
         self.pilot: Pilot = learned.policy
+        self.exports = ("features" if world.needs_features else "observations", "endings")
 
     @property
     def reward(self) -> object:
@@ -48,7 +51,7 @@ class SimulatorBehaviour(Behaviour):
             raise InputError(f"These are not observations of {space}: {error}.") from None
 
     def _reward_for(self, observations: Raw, actions: Raw = None) -> float | Array:
-        """The reward for acting in a raw observation, or in each of several. An ending adds `ending`."""
+        """The reward for acting in a raw observation, or in each of several. An ending adds `ending_at`."""
         world = self.world
         if actions is None and world.with_actions:
             raise InputError("This reward needs the actions too.")
@@ -61,11 +64,29 @@ class SimulatorBehaviour(Behaviour):
         values = self.function(inputs(rows, None if actions is None else world.spaces.encode(actions)))
         return float(values[0]) if one else values
 
-    def act(self, observation: Raw, rng: np.random.Generator | None) -> Raw:
+    def act(self, observation: Raw, rng: np.random.Generator | None, best: bool) -> Raw:
         spaces = self.world.spaces
         rows, one = self._rows(observation)
-        actions = spaces.decode(self.pilot.agent.policy(spaces, rng or np.random.default_rng())(rows))
+        actions = spaces.decode(self.pilot.agent.policy(spaces, None if best else rng or np.random.default_rng())(rows))
         return actions[0] if one else actions
+
+    @property
+    def ending(self) -> float:
+        return self.function.worth(self.function.absorbing)
+
+    def ending_at(self, observations: Raw) -> float | Array:
+        rows, one = self._rows(observations)
+        worth = self.function.ending_at(rows)
+        return float(worth[0]) if one else worth
+
+    def network(self, of: str, of_features: Callable[[], Layers]) -> tuple[Lens | None, Layers]:
+        function = self.function
+        if of != "endings":
+            return function.step.view.lens, function.step.view.before(function.step.layers)
+        if function.last is None:
+            return None, [(np.zeros((1, self.world.spaces.observations)), np.array([self.ending]))]
+        view, (*hidden, (matrix, bias)) = function.last
+        return view.lens, view.before([*hidden, (function.worth(matrix), function.worth(bias))])
 
     def wrap(self, given: EnvLike | None) -> gym.Env[Raw, Raw]:
         env = self.world.new_env() if given is None else make(given)
@@ -95,7 +116,7 @@ class SimulatorBehaviour(Behaviour):
         # The final rows get an action for now, which is blanked below.
         codes = np.concatenate([np.resize(run.actions, (len(run.observations), spaces.actions)) for run in runs])  # type: ignore[arg-type]
         actions = spaces.decode(codes).reshape(len(seen), -1)
-        names = ["action"] if spaces.choices else [f"action_{i}" for i in range(spaces.actions)]
+        names = [f"action_{i}" for i in range(spaces.low.size)] if spaces.low.ndim else ["action"]
         ended = np.zeros(len(seen), bool)
         ended[last - 1] = [run.ended for run in runs]
         return pl.DataFrame(
@@ -112,11 +133,13 @@ class SimulatorBehaviour(Behaviour):
         assert isinstance(demos, Runs)
         judge = self.pilot.judge
         with RUNNING:
-            return {"distance": Trials(self.world.env, judge, judge.profile(demos.episodes)).of_agent(self.pilot.agent)}
+            return Trials(self.world.env, judge, Evidence.of(judge, demos.episodes, demos.episodes))(
+                self.pilot.agent, 0
+            ).measures
 
     def facts(self) -> list[tuple[str, str | float]]:
         sees = "state and action" if self.world.with_actions else "state"
-        return [("reward sees", sees), ("an ending is worth", self.function.ending)]
+        return [("reward sees", sees), ("a usual ending is worth", self.ending)]
 
     def details(self, gaps: int) -> dict[str, object]:
-        return {"env": self.world.env_id, "ending": self.function.ending}
+        return {"env": self.world.env_id, "ending": self.ending}

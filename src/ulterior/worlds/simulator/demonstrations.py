@@ -15,7 +15,7 @@ from ...data.episodes import DemosLike, Episodes, group
 from ...data.labels import Label
 from ...data.reader import Reader
 from ...data.tables import Table, key
-from ...errors import InputError, needs_extra
+from ...errors import InputError, listing, needs_extra
 from ...machine import require_memory
 from .rollout import Episode
 from .spaces import Env, Raw, Space, Spaces, flattened, single, time_limit
@@ -173,9 +173,11 @@ def _checked(recorded: Recorded, space: Space, spaces: Spaces) -> Episode:
         )
     actions = actions.reshape(len(actions), spaces.low.size)
     # A Box action may overshoot, since environments clip; a Discrete one must exist.
-    valid = np.isin(actions, np.arange(spaces.choices) + spaces.low) if spaces.choices else np.isfinite(actions)
+    valid = np.isfinite(actions).all(axis=1)
+    if spaces.choices:
+        valid &= (actions == actions.round()).all(axis=1) & ~spaces.outside(actions)
     if not valid.all():
-        step = int(valid.all(axis=1).argmin())
+        step = int(valid.argmin())
         raise InputError(f"{where}, step {step}: the environment has no action {actions[step].tolist()}.")
     return Episode(observations, spaces.encode(actions), bool(recorded.ended), recorded.weight)
 
@@ -205,9 +207,19 @@ def read_episodes(source: DemosLike, env: Env, reader: Reader) -> tuple[list[Epi
             f"{short} episodes stop before the time limit and count as cut off. "
             "If they truly ended, mark them as terminated."
         )
-    clipped = 0 if spaces.choices else sum(spaces.outside(record.actions) for record in recorded)
+    clipped = 0 if spaces.choices else sum(spaces.outside(record.actions).sum() for record in recorded)
     if clipped:
         notes.append(f"{clipped:,} actions lie outside the environment's bounds, and are clipped to them.")
+    unfinished = [
+        record.name
+        for episode, record in zip(episodes, recorded, strict=True)
+        if len(episode.observations) == episode.decisions > 0
+    ]
+    if unfinished:
+        notes.append(
+            f"The final observation is missing in the episodes {listing(unfinished, 5)}. "
+            "The one before stands in for it."
+        )
     kept = [episode for episode in episodes if episode.decisions > 0]
     if not kept:
         raise InputError("The demonstrations hold no step.")

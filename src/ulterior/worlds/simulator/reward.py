@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from ...errors import InputError, listing
 from ...kernels.jit import Array
-from ...kernels.perceptron import Layers, perceptron
-from .spaces import Raw, Scaling, Spaces, flattened
+from ...kernels.perceptron import Layers, Tensor, perceptron
+from .spaces import Raw, Spaces, flattened
+from .view import View
 
 FeatureFunction: TypeAlias = Callable[..., Mapping[str, float] | ArrayLike]
 
@@ -22,6 +23,11 @@ class Inputs(NamedTuple):
     with_actions: bool
     features: FeatureFunction | None = None
     names: tuple[str, ...] | None = None  # of the features, once they are known
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether it is the observation and nothing else."""
+        return self.features is None and not self.with_actions
 
     def named(self, observation: Array, action: Array | None) -> dict[str, float]:
         assert self.features is not None
@@ -59,25 +65,42 @@ class Inputs(NamedTuple):
         return self(observations, actions)
 
 
-class LearnedReward(NamedTuple):
-    scaling: Scaling
-    layers: Layers
-    absorbing: float  # the reward of each step after an ending
-    discount: float
+class Network(NamedTuple):
+    """One number for each row, on NumPy's arrays or on JAX's."""
 
-    def __call__(self, inputs: Array) -> Array:
-        return perceptron(self.layers, self.scaling(inputs))[:, 0]
+    view: View
+    layers: Layers
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return perceptron(self.layers, self.view(rows))[:, 0]
+
+
+class LearnedReward(NamedTuple):
+    """An ending leads to an absorbing state, which pays the same at each step for ever after."""
+
+    step: Network  # of the inputs
+    discount: float
+    absorbing: float  # what that state pays, where the demonstrations end or else where the learner does
+    last: Network | None = None  # of the final observation: what it pays there
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.step(inputs)
 
     @property
     def weights(self) -> Array:
-        """A linear reward's weights, in its inputs' own units; none for a neural one."""
-        matrix, _ = self.layers[0]
-        return (matrix[0] / self.scaling.scale).astype(float) if len(self.layers) == 1 else np.empty(0)
+        """A linear reward's weights, in its inputs' own units."""
+        [(matrix, _)] = self.step.layers
+        return (matrix[0] / self.step.view.scale).astype(float)
 
-    @property
-    def ending(self) -> float:
-        """What an ending adds to its step's reward: the absorbing state's, for ever after."""
-        return self.absorbing * self.discount / (1 - self.discount)
+    def worth(self, absorbing: Tensor) -> Tensor:
+        """What an ending adds to its step's reward."""
+        return absorbing * self.discount / (1 - self.discount)
+
+    def absorbing_at(self, finals: Tensor) -> Tensor:
+        return 0 * finals[:, 0] + self.absorbing if self.last is None else self.last(finals)
+
+    def ending_at(self, finals: Tensor) -> Tensor:
+        return self.worth(self.absorbing_at(finals))
 
 
 class RewardWrapper(gym.Wrapper[Raw, Raw, Raw, Raw]):
@@ -98,5 +121,5 @@ class RewardWrapper(gym.Wrapper[Raw, Raw, Raw, Raw]):
         reward = float(self._reward(self._inputs(self._last, self._inputs.spaces.encode([action])))[0])
         self._last = flattened(self.observation_space, [observation]).copy()
         if ended:
-            reward += self._reward.ending
+            reward += float(self._reward.ending_at(self._last)[0])
         return observation, reward, ended, cut_off, {**info, "original_reward": original}

@@ -40,13 +40,14 @@ class Step(NamedTuple):
 
 def _single(env: gym.Env[Raw, Raw], policy: Policy, seed: int, longest: float) -> Iterator[Step]:
     spaces, space = Spaces.of(env), env.observation_space
+    is_number = isinstance(env.action_space, gym.spaces.Discrete)
     raw, _ = env.reset(seed=seed)
     while True:
         now = flattened(space, [raw])
         for age in itertools.count(1):
             action = policy(now)
             chosen = spaces.decode(action)[0]
-            raw, paid, ended, cut_off, _ = env.step(int(chosen) if spaces.choices else chosen)
+            raw, paid, ended, cut_off, _ = env.step(int(chosen) if is_number else chosen)
             after = flattened(space, [raw])
             over = ended or cut_off or age >= longest
             yield Step(0, now[0], action[0], after[0], bool(ended), over and not ended, float(paid))
@@ -119,5 +120,22 @@ def _episode(taken: list[Step]) -> Episode:
 
 def random_policy(spaces: Spaces, rng: np.random.Generator) -> Policy:
     if spaces.choices:
-        return lambda now: np.eye(spaces.choices, dtype=np.float32)[rng.integers(spaces.choices, size=len(now))]
+        return lambda now: spaces.one_hot(rng.integers(spaces.choices, size=len(now)))
     return lambda now: rng.uniform(-1, 1, (len(now), spaces.actions)).astype(np.float32)
+
+
+def with_detours(policy: Policy, spaces: Spaces, rng: np.random.Generator, chance: Callable[[], float]) -> Policy:
+    """By `chance`, a random action is kept up for a random while. That gets much further than one draw a step."""
+    draw = random_policy(spaces, rng)
+    kept, left = np.empty(0), 0
+
+    def act(now: Array) -> Array:
+        nonlocal kept, left
+        if not left:
+            if rng.random() >= chance():
+                return policy(now)
+            kept, left = draw(now), min(rng.zipf(1.7), 50)
+        left -= 1
+        return kept
+
+    return act

@@ -20,6 +20,9 @@ class Settings(NamedTuple):
     smoothness: float = 10.0  # the weight of the penalty on the reward's gradient
     normalised: bool = False  # whether the critics' hidden layers are, which stops their values running away
     scattered: float = 0.0  # the share of the model's samples that a neural reward sees scattered
+    anchor: float = 1.0  # the weight of cloning in the actor's loss
+    merciful: bool = False  # whether a fresh agent's endings cost nothing at first, so that it dares to move
+    detours: float = 0.1  # the first chance, at each step, of keeping up a random action for a while
 
 
 PRESETS = {
@@ -37,5 +40,7 @@ PRESETS = {
         smoothness=2.0,
         normalised=True,
         scattered=0.25,
+        detours=0.0,
+        merciful=True,
     ),
 }

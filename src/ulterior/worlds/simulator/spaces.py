@@ -1,5 +1,6 @@
 """Environments, and their observations and actions as plain vectors."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +15,7 @@ Env: TypeAlias = gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
 EnvLike: TypeAlias = str | Env | Callable[[], Env]
 Space: TypeAlias = gym.Space[Any]
 Raw: TypeAlias = Any  # observations or actions, in whatever form their space gives them
+MOST_NUMBERS, MOST_COMBINATIONS = 30_000, 1024
 
 
 def make(env: EnvLike, arguments: Mapping[str, float] | None = None) -> Env:
@@ -51,16 +53,36 @@ def single(env: Env, name: str) -> Space:
 
 
 def time_limit(env: Env) -> int | None:
-    spec = env.spec or getattr(getattr(env, "envs", [env])[0], "spec", None)
-    while spec is None and isinstance(env, gym.Wrapper):
+    """The shortest of the limits that its wrappers set. A vector environment's `spec` may name another."""
+    if isinstance(env, gym.vector.VectorEnv):
+        core = env.unwrapped
+        if not isinstance(core, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
+            return getattr(core, "max_episode_steps", None)
+        is_limited = core.call("has_wrapper_attr", "_max_episode_steps")[0]
+        return core.get_attr("_max_episode_steps")[0] if is_limited else None
+    limits = []
+    while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
-            return env._max_episode_steps
+            limits.append(env._max_episode_steps)
         env = env.env
-    return None if spec is None else spec.max_episode_steps
+    return min(limits, default=None)
+
+
+def possibilities(space: Space) -> float:
+    """How many values a space has."""
+    if isinstance(space, gym.spaces.Discrete):
+        return float(space.n)
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return float(np.prod(space.nvec, dtype=float))
+    if isinstance(space, gym.spaces.MultiBinary):
+        return 2.0 ** min(math.prod(space.shape), 100)
+    if isinstance(space, gym.spaces.Tuple | gym.spaces.Dict):
+        return math.prod(map(possibilities, space.values() if isinstance(space, gym.spaces.Dict) else space))
+    return np.inf
 
 
 class Spaces(NamedTuple):
-    """An action is coded as one-hot if `choices` > 0, and otherwise scaled from [low, high] to [−1, 1]."""
+    """An action is one of `choices` between low and high, coded as one-hot, or else it is scaled to [−1, 1]."""
 
     observations: int
     choices: int
@@ -73,19 +95,36 @@ class Spaces(NamedTuple):
         if not seen.is_np_flattenable:
             raise InputError(f"The observations, {seen}, cannot be flattened to a vector.")
         size = gym.spaces.flatdim(seen)
-        if size > 10_000:
+        if size > MOST_NUMBERS:
             raise InputError(
-                f"An observation has {size:,} numbers, and the limit is 10,000. Wrap the environment to give fewer."
+                f"An observation has {size:,} numbers, and the limit is {MOST_NUMBERS:,}. "
+                "Wrap the environment to give fewer."
             )
+        if isinstance(done, gym.spaces.Box) and done.is_bounded() and done.dtype.kind == "f":
+            return cls(size, 0, done.low, done.high)
         if isinstance(done, gym.spaces.Discrete):
             return cls(size, int(done.n), np.array(done.start), np.array(done.start + done.n - 1))
-        if not isinstance(done, gym.spaces.Box) or not done.is_bounded() or done.dtype.kind != "f":
-            raise InputError(f"The actions are {done}. They must be Discrete, or a Box of floats with finite bounds.")
-        return cls(size, 0, done.low, done.high)
+        if not isinstance(done, gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
+            raise InputError(
+                f"The actions are {done}. They must be Discrete, MultiDiscrete, MultiBinary, or a Box of floats with "
+                "finite bounds."
+            )
+        if possibilities(done) > MOST_COMBINATIONS:
+            raise InputError(
+                f"The actions, {done}, have {possibilities(done):,.0f} combinations, and the limit is "
+                f"{MOST_COMBINATIONS:,}. Wrap the environment to offer only those that matter."
+            )
+        if isinstance(done, gym.spaces.MultiBinary):
+            return cls(size, int(possibilities(done)), np.zeros(done.shape, np.int8), np.ones(done.shape, np.int8))
+        return cls(size, int(possibilities(done)), done.start, done.start + done.nvec - 1)
 
     @property
     def actions(self) -> int:
         return self.choices or self.low.size
+
+    @property
+    def _counts(self) -> list[int]:
+        return np.ravel(self.high - self.low + 1).tolist()
 
     def require(self, other: "Spaces") -> None:
         if self[:2] != other[:2] or not (np.array_equal(self.low, other.low) and np.array_equal(self.high, other.high)):
@@ -93,22 +132,27 @@ class Spaces(NamedTuple):
                 "This environment's observations or actions differ from those that the model was fitted on."
             )
 
-    def outside(self, actions: ArrayLike | None) -> int:
-        """How many of a Box's actions are out of bounds by more than rounding."""
+    def outside(self, actions: ArrayLike | None) -> Array:
+        """By action: whether it is out of bounds by more than rounding."""
         rows = np.reshape([] if actions is None else actions, (-1, self.low.size))
         room = 1e-4 * (self.high - self.low)
-        return int(((rows < (self.low - room).ravel()) | (rows > (self.high + room).ravel())).any(axis=1).sum())
+        return ((rows < (self.low - room).ravel()) | (rows > (self.high + room).ravel())).any(axis=1)
+
+    def one_hot(self, choices: Array) -> Array:
+        return (choices[:, None] == np.arange(self.choices)).astype(np.float32)
 
     def encode(self, actions: ArrayLike) -> Array:
+        above = np.reshape(actions, (-1, self.low.size)) - self.low.ravel()
         if self.choices:
-            return np.eye(self.choices, dtype=np.float32)[np.asarray(actions, int).ravel() - self.low]
-        low = self.low.ravel()
-        width = np.maximum((self.high - self.low).ravel(), 1e-12)
-        return np.clip(2 * (np.reshape(actions, (-1, low.size)) - low) / width - 1, -1, 1).astype(np.float32)
+            return self.one_hot(np.ravel_multi_index(tuple(above.astype(int).T), self._counts))
+        return np.clip(2 * above / np.maximum((self.high - self.low).ravel(), 1e-12) - 1, -1, 1).astype(np.float32)
 
     def decode(self, codes: Array) -> Array:
-        if self.choices:
+        if self.choices and not self.low.ndim:
             return codes.argmax(axis=1) + self.low
+        if self.choices:
+            parts = np.transpose(np.unravel_index(codes.argmax(axis=1), self._counts))
+            return parts.reshape(-1, *self.low.shape).astype(self.low.dtype) + self.low
         share = (codes.reshape(-1, *self.low.shape) + 1) / 2
         return np.clip(self.low + share * (self.high - self.low), self.low, self.high).astype(self.low.dtype)
 
@@ -125,7 +169,7 @@ def flattened(space: Space, observations: Raw) -> Array:
     """A sequence of raw observations as rows. Rows that are already flat pass through."""
     size = gym.spaces.flatdim(space)
     is_array = isinstance(observations, np.ndarray)
-    if isinstance(space, gym.spaces.Box) or (is_array and observations.shape[1:] == (size,)):
+    if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary) or (is_array and observations.shape[1:] == (size,)):
         return np.asarray(observations, np.float32).reshape(len(observations), size)
     if isinstance(observations, Mapping | tuple) and isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         observations = list(gym.vector.utils.iterate(gym.vector.utils.batch_space(space), observations))
@@ -137,17 +181,3 @@ def flattened(space: Space, observations: Raw) -> Array:
             raise ValueError(f"some are not in {space}")
     rows = [gym.spaces.flatten(space, observation) for observation in observations]
     return np.array(rows, np.float32).reshape(len(rows), size)
-
-
-class Scaling(NamedTuple):
-    centre: Array
-    scale: Array
-
-    @classmethod
-    def of(cls, expert: Array, random: Array) -> "Scaling":
-        """By the demonstrations, but never much finer than random behaviour varies."""
-        scale = np.maximum(expert.std(axis=0), 0.3 * np.concatenate([expert, random]).std(axis=0))
-        return cls(expert.mean(axis=0), np.where(scale > 1e-8, scale, 1).astype(np.float32))
-
-    def __call__(self, values: Array) -> Array:
-        return (values - self.centre) / self.scale

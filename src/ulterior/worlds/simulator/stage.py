@@ -21,6 +21,8 @@ from .reward import FeatureFunction, Inputs
 from .rollout import Episode
 from .settings import Settings
 from .spaces import Env, EnvLike, Spaces, make, plain_id
+from .verdict import Evidence
+from .vetting import vetted
 
 RUNNING = threading.RLock()  # An environment that the user passed is one object, which threads must take in turn.
 
@@ -43,7 +45,7 @@ class Pilot(NamedTuple):
     agent: Agent
     settings: Settings
     judge: Judge
-    profile: Array | None  # the judge's view of the demonstrations, while the environment is still theirs
+    evidence: Evidence | None  # while the environment is still the demonstrations'
     verdict: tuple[bool, str] | None = None  # the fit's own, once a fresh agent has taken its place
 
 
@@ -118,6 +120,8 @@ class Stage(BaseWorld):
 
     def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Runs:
         episodes, notes = read_episodes(source, self.env, reader)
+        with RUNNING:
+            notes += tuple(vetted(episodes, self.env))
         labels = pl.Series(np.arange(len(episodes)))
         weights = np.array([episode.weight for episode in episodes], float)
         return Runs(world=self, labels=labels, weights=weights, notes=notes, episodes=episodes)

@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...kernels.jit import Array, in_parallel
 from .coding import Coding, States, all_labels, parts_for
 
-CONTINUOUS = "Cut measurements into states with `bins={COLUMN: WIDTH}`, or learn in a simulator with `env=ID`."
+CONTINUOUS = "Keep measurements as they are with `continuous=COLUMNS`, or cut them up with `bins={COLUMN: WIDTH}`."
 NOT_THERE = MISSING[:-1]  # "none" may well be an action
 
 
@@ -77,6 +77,27 @@ def _with_next_states(episodes: Episodes, coding: Coding, states: States) -> tup
     return States(Ids(labels, state), parts_for(labels, states, given)), after[episodes.last]
 
 
+def taken_actions(episodes: Episodes, coding: Coding) -> Ids:
+    action, last = coding.actions(episodes.table, optional=True), episodes.last
+    action = _without_na(action, last)
+    _only_in(episodes, action.codes < 0, last, "the action is empty, which only an episode's last row may be.")
+    return action
+
+
+def read_endings(episodes: Episodes, is_final: Array) -> tuple[Array, Array]:
+    """By episode: whether its last row is marked as terminated, and whether the one before that is.
+
+    The flag may stand on the last decision or, where the last row `is_final` state, on that.
+    """
+    last = episodes.last
+    if "terminated" not in episodes.table:
+        return np.zeros(len(last), bool), np.zeros(len(last), bool)
+    flags = episodes.table.flags("terminated")
+    decisive = np.maximum(last - is_final, episodes.first)
+    _only_in(episodes, flags, np.union1d(last, decisive), "it is marked as terminated, yet the episode goes on.")
+    return flags[last], flags[decisive] & (decisive < last)
+
+
 def read_log(table: Table, coding: Coding) -> Log:
     if not coding.has_states(table) and "obs_0" in table:
         raise InputError(f"{table.name} has observations (obs_0, …) and no states. {CONTINUOUS}")
@@ -92,25 +113,18 @@ def log_of(episodes: Episodes, coding: Coding) -> Log:
     def read(column: str) -> States | Ids | None:
         if column == "state":
             return coding.states(table)
-        return _without_na(coding.actions(table, optional=True), last) if has_actions else None
+        return taken_actions(episodes, coding) if has_actions else None
 
     states, action = in_parallel(read, ["state", "action"], len(table) > 2**20)
     assert isinstance(states, States) and not isinstance(action, States)
     final = np.full(len(last), -1, np.int32)
     if coding.has_states(table, "next_"):
         states, final = _with_next_states(episodes, coding, states)
-    if action is not None:
-        _only_in(episodes, action.codes < 0, last, "the action is empty, which only an episode's last row may be.")
     closing = final < 0 if action is None else action.codes[last] < 0
-    if "terminated" not in table:
-        return Log(episodes, states, action, final, closing, np.zeros(len(last), bool))
-    # The flag may stand on the last decision, or on the final state's row after it.
-    flags = table.flags("terminated")
-    decisive = np.maximum(last - ((final < 0) & closing), episodes.first)
-    _only_in(episodes, flags, np.union1d(last, decisive), "it is marked as terminated, yet the episode goes on.")
+    on_last, before_last = read_endings(episodes, (final < 0) & closing)
     if action is None:
-        closing = closing & (~flags[last] | (flags[decisive] & (decisive < last)))
-    return Log(episodes, states, action, final, closing, flags[last] | flags[decisive])
+        closing = closing & (~on_last | before_last)
+    return Log(episodes, states, action, final, closing, on_last | before_last)
 
 
 class Walked(NamedTuple):

@@ -336,16 +336,16 @@ class World(Process):
             return -np.log(np.maximum(self.dynamics.choices[: len(self.states)], 1))
         return super().neutral_effects()
 
-    def feature_columns(self, use: Sequence[str] | None, with_effects: bool) -> tuple[str, ...]:
+    def feature_columns(self, use: Sequence[str] | None, kind: object) -> tuple[str, ...]:
         """By default every feature column and, unless those describe the states, the bin centres and the actions."""
-        columns, base = super().feature_columns(use, with_effects), self.base
+        columns, base = super().feature_columns(use, kind), self.base
         if self.ground is not None:
             habitat = [name for name in columns if key(name) not in ("x", "y")] or [*self.coding.widths] * (
-                not with_effects
+                kind != "tabular"
             )
             return self.ground.columns(use, habitat)
         by_action = all(len(source.table) <= len(base.actions) < len(base.states) for source in base.sources)
-        if use is not None or with_effects or not (by_action and self.coding.widths):
+        if use is not None or kind == "tabular" or not (by_action and self.coding.widths):
             return columns
         if not columns and self.estimated != "moves":
             columns = ("action",)

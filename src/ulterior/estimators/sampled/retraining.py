@@ -1,0 +1,84 @@
+"""A fresh agent for a frozen reward."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from ...errors import FitError
+from ...options import Options, Progress
+from ...rewards.steps import StepReward
+from ...worlds.simulator.agent import Agent
+from ...worlds.simulator.reward import Inputs, LearnedReward
+from ...worlds.simulator.spaces import Env, time_limit
+from ...worlds.simulator.stage import RUNNING, Pilot, Stage
+from ...worlds.simulator.verdict import UNDETERMINED, Trials, try_out
+from ..estimate import Estimate
+from .estimator import stops, take_seed
+from .learner import Student
+from .listed import Census, plan_exactly
+from .outset import Outset
+
+
+def _earned(env: Env, agent: Agent, inputs: Inputs, reward: LearnedReward, seed: int) -> float:
+    """The learned reward a step, with the absorbing state's after an ending."""
+    horizon, totals = time_limit(env) or 1000, []
+    for episode in try_out(env, agent, 5, seed, horizon):
+        absorbed = (horizon - episode.decisions) * episode.ended * reward.absorbing_at(episode.observations[-1:])[0]
+        totals.append(reward(inputs(episode.observations[:-1], episode.actions)).sum() + absorbed)
+    return float(np.mean(totals)) / horizon
+
+
+def _agents(
+    env: Env, reward: StepReward, pilot: Pilot, inputs: Inputs, steps: int, seed: int, progress: Progress
+) -> dict[int, Agent]:
+    """By the step that each was taken at."""
+    rng, agents = np.random.default_rng(seed), {}
+    assert reward.function is not None
+    if reward.is_exact:
+        census = Census(env)
+        census.explore(steps, rng, progress)
+        return {steps: plan_exactly(census, inputs, reward.function)}
+    student = Student(
+        Outset.of(env, pilot.settings, steps, inputs.of_steps, rng, view=pilot.judge.view), reward.function
+    )
+    for stop in stops(pilot.settings, steps):
+        student.learn(stop, progress)
+        if student.diverged:
+            break
+        agents[stop] = student.agent()
+    return agents
+
+
+def retrain(estimate: Estimate, world: Stage, unchanged: bool, options: Options, progress: Progress) -> Estimate:
+    """The same reward with the fresh agent that earned the most of it in `world`, judged if that is `unchanged`."""
+    reward, pilot, before = estimate.model.reward, estimate.policy, estimate.diagnostics
+    assert isinstance(reward, StepReward) and reward.function is not None and isinstance(pilot, Pilot)
+    steps, seed = options.whole("steps", 200, pilot.settings.fresh_steps), take_seed(options)
+    inputs, evidence = world.inputs(reward.features.selection.names), pilot.evidence if unchanged else None
+    with RUNNING:
+        env = world.env
+        agents = _agents(env, reward, pilot, inputs, steps, seed, progress)
+        if not agents:
+            raise FitError("Training diverged on this reward.")
+        earned = {stop: _earned(env, agent, inputs, reward.function, seed) for stop, agent in agents.items()}
+        best = max(earned, key=earned.__getitem__)
+        finding = None if evidence is None else Trials(env, pilot.judge, evidence, seed)(agents[best], seed + 1)
+
+    fresh = f"a fresh agent, trained on the frozen reward for {max(agents):,} steps,"
+    verdict = pilot.verdict or (before.converged, before.reason)
+    measures: dict[str, float | None] = {"learned_reward_a_step": earned[best]}
+    if finding is None:
+        converged = verdict[0]
+        reason = f"{fresh} has no demonstrations to be judged by" if converged else verdict[1]
+    else:
+        measures = {**finding.measures, **measures}
+        converged, reason = finding.verdict(fresh, by_actions=False)
+        if not converged and not reason.startswith(UNDETERMINED):
+            reason += "; try more `steps`, or another `seed`"
+    table = pl.DataFrame(list(earned.items()), {"step": pl.Int64, "learned_reward": pl.Float64}, orient="row")
+    return replace(
+        estimate.diagnosed(converged=converged, reason=reason, measures=measures, rounds=table, notes=()),
+        model=replace(estimate.model, reward=reward.on(world, estimate.values)[0]),
+        policy=pilot._replace(agent=agents[best], evidence=evidence, verdict=verdict),
+    )
