@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := cluster,graphs,gym,maps,neural,tables
+EXTRAS := bayes,cluster,graphs,gym,maps,neural,tables
 
 .PHONY: demo test lint lowest clean
 
@@ -19,7 +19,7 @@ lint: .venv/extras
 # The oldest versions that pyproject.toml allows: the core alone, and then every extra.
 lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
-	grep -oE '[a-z0-9]+(\[[a-z0-9]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/\[.*\]//; s/>=/==/' > .venv-lowest/pins.txt
+	grep -oE '[a-z0-9-]+(\[[a-z0-9]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/\[.*\]//; s/>=/==/' > .venv-lowest/pins.txt
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt .
 	.venv-lowest/bin/python tests/smoke.py
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt '.[$(EXTRAS)]' xlsxwriter

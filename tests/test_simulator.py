@@ -44,7 +44,7 @@ def balancer(balancing):
 )
 def test_published_demonstrations_teach_the_task(data, name, file, random, expert):
     env = gym.make(name)
-    episodes, notes = read_episodes(data / f"control/{file}.npz", env, Reader())
+    episodes, notes, _ = read_episodes(data / f"control/{file}.npz", env, Reader())
     assert "count as cut off" in notes[0] and np.mean([episode.ended for episode in episodes]) < 0.8
     lists = [(own.observations, Spaces.of(env).decode(own.actions), own.ended) for own in episodes[:10]]
     result = fit(lists, env=name, steps=12_000)
@@ -302,7 +302,7 @@ def test_nothing_in_the_demonstrations_is_misread_in_silence():
         read_episodes([(seen, actions, np.ones(3))], env, Reader())
     with pytest.raises(InputError, match="no table has the column 'done'"):
         fit([(seen, actions)], env=env, columns={"terminated": "done"})
-    episodes, notes = read_episodes([(seen, actions, [0, 0, 1]), (seen[:1], actions[:0], False)], env, Reader())
+    episodes, notes, _ = read_episodes([(seen, actions, [0, 0, 1]), (seen[:1], actions[:0], False)], env, Reader())
     assert [episode.ended for episode in episodes] == [True]
     assert "1 actions lie outside" in notes[0] and "1 episodes hold no step" in notes[1]
 

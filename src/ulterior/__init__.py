@@ -20,6 +20,16 @@ Example:
     >>> others = ulterior.plan(world, {"f0": -1}).simulate(80, steps=15, seed=1)
     >>> mixture = ulterior.fit(pl.concat([demos, others.with_columns(pl.col("episode") + 200)]), world, kinds=2)
 
+    A weight that varies between people, and an agent who switches between two intentions:
+
+    >>> both = pl.concat([demos, others.with_columns(pl.col("episode") + 200)])
+    >>> varied = ulterior.fit(both, world, random="f0")
+    >>> fickle = ulterior.fit(both, world, intentions=2)
+
+    A posterior, from three episodes:
+
+    >>> bayesian = ulterior.fit(demos.head(45), world, posterior=400)
+
     A network:
 
     >>> network = ulterior.worlds.city(7)

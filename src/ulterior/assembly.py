@@ -1,5 +1,6 @@
 """From the options of a fit to its objects. Each takes the options that it uses, so no table says which apply."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from .data.episodes import DESIGN, DemosLike, read_demos
 from .data.expressions import mentioned
 from .data.features import Features
 from .data.reader import Reader
+from .data.sources import Rows
 from .data.tables import key
 from .errors import InputError, listing
 from .estimators.adam import Adam
@@ -17,14 +19,18 @@ from .estimators.discount import ProfileLikelihood
 from .estimators.dynamics import DynamicsError, moves_unseen
 from .estimators.effects import Effects
 from .estimators.estimate import Estimator
+from .estimators.intending import Switching
 from .estimators.likelihood import MaximumLikelihood
 from .estimators.margins import DivergenceMargin, Lagrangian
 from .estimators.matching import AgainstRivals, Matching
 from .estimators.mixture import Mixture
+from .estimators.posterior import LEAST_DRAWS, Posterior
+from .estimators.ranking import Ranking
 from .estimators.resampling import Bootstrap, Check, Folds
 from .estimators.settling import settled
+from .estimators.spreads import RandomWeights
 from .models.model import Model, Prior
-from .options import Options, Progress, quiet
+from .options import Options, Progress, quiet, split_names
 from .rewards.base import LinearReward, Reward
 from .rewards.neural import NeuralReward
 from .rewards.tabular import TabularReward
@@ -33,12 +39,14 @@ from .worlds.choices.world import Choices, has_no_dynamics
 from .worlds.continuous.world import Continuous, is_continuous
 from .worlds.field.world import open_track
 from .worlds.network.world import Network
+from .worlds.preferences import Preferences
 from .worlds.tabular.world import ESTIMATE, LISTED, World, refuse_unestimable
 from .worlds.tailored.world import Tailoring
 from .worlds.varied.world import with_attributes
 
 METHODS = (*LIKELIHOODS, "apprenticeship", "max-margin", "divergence-margin", "lagrangian")
-MOST_KINDS = 20
+MOST_KINDS, MOST_INTENTIONS = 20, 10
+_SPREAD = re.compile(r"\s*sd\((.*)\)\s*")
 
 
 class Study(NamedTuple):
@@ -56,34 +64,36 @@ def assemble(source: DemosLike, options: Options, reader: Reader, progress: Prog
     opened = _open(source, options, reader)
     reward, demos = _reward(opened, options, progress)
     _refuse_unused_attributes(reward, options, reader)
+    if "preferences" in options:
+        with_choices = options.one_of("evidence", ("preferences", "both"), "preferences") == "both"
+        demos = Preferences.of(demos, reader(options.take("preferences"), "preferences"), with_choices)
     if not demos.mass:
         raise InputError("The demonstrations hold no decision: every episode or trip is a single place.")
-    estimator = _estimator(reward, options, reader)
+    estimator = _estimator(reward, demos, options, reader)
     choice = demos.choice(estimator.rule)
-    if isinstance(estimator, ProfileLikelihood):
+    if options.peek("discount") == ESTIMATE:
         choice = Choice(estimator.rule, (DISCOUNT,))
-    if reward.world.name == Continuous.name and any(name in options for name in ("kinds", "bootstrap")):
-        raise InputError(
-            "On continuous logs the errors allow for the regression of what follows each action, which neither "
-            "`kinds` nor `bootstrap` would."
-        )
     model = Model(reward, choice)
     if estimator.rule in LIKELIHOODS:
-        model = model.fixing(options.take("fix") or {})
+        fixed = options.take("fix") or {}
+        model = model.fixing(
+            {name: fixed[name] for name in fixed if "random" not in options or not _SPREAD.fullmatch(name)}
+        )
         if reward.is_named:
             model = replace(model, prior=Prior(ridge=options.positive("ridge")))
-    return Study(model, demos, estimator, tuple(_checks(model, estimator, options)))
+    return Study(model, demos, estimator, tuple(_checks(model, demos, estimator, options)))
 
 
 def _in_simulator(source: DemosLike, options: Options, reader: Reader) -> Study:
     from .worlds.simulator.world import Simulator  # isort: skip (its extra is the one to ask for first)
     from .estimators.sampled.estimator import Sampled, step_reward
+    from .estimators.sampled.ranked import Ranked
 
     if reader.attributes is not None:
         raise InputError("`attributes` has no effect in a simulator.")
     demos = Simulator.for_fit(options).read(source, reader)
     reward = step_reward(demos, options)
-    estimator = Sampled.take(options, reward)
+    estimator = Ranked.take(options, reader, reward) if "preferences" in options else Sampled.take(options, reward)
     return Study(Model(reward, Choice(estimator.rule)), demos, estimator)
 
 
@@ -109,7 +119,7 @@ def _open(source: DemosLike, options: Options, reader: Reader) -> Opened:
 
 
 def _refuse_unused_attributes(reward: Reward, options: Options, reader: Reader) -> None:
-    conditions = mentioned([str(options.peek("available"))])
+    conditions = mentioned([str(options.peek("available")), *split_names(options.peek("membership"))])
     used = {*map(key, reward.features.selection.mentions), *map(key, conditions), *DESIGN}
     if reader.joined and used.isdisjoint(map(key, reader.joined)):
         raise InputError(f"`attributes` has no effect, since `use` names none of {listing(reader.joined)}.")
@@ -165,22 +175,22 @@ def _tailored(trips: Demonstrations, tailoring: Tailoring, options: Options, pro
     )
 
 
-def _estimator(reward: Reward, options: Options, reader: Reader) -> Estimator:
+def _estimator(reward: Reward, demos: Demonstrations, options: Options, reader: Reader) -> Estimator:
     method = options.take("method")
     if isinstance(method, Estimator):
         return method
     method = options.one_of("method", METHODS, "causal")
     if options.peek("discount") == ESTIMATE:
-        if method != "causal" or not reward.linear or any(name in options for name in ("kinds", "bootstrap", "folds")):
+        others = ("bootstrap", "folds", "random", "intentions", "posterior", "preferences")
+        if method != "causal" or not reward.linear or any(name in options for name in others):
             raise InputError(
-                "The discount is estimated for one linear reward by `method='causal'`, with no `bootstrap` or `folds`."
+                "The discount is estimated for linear rewards by `method='causal'`, with no `bootstrap`, `folds`, "
+                "`random`, `intentions`, `posterior` or `preferences`."
             )
-        return ProfileLikelihood(method, _most(options, ProfileLikelihood.most))
-    return (
-        _by_likelihood(method, reward, options)
-        if method in LIKELIHOODS
-        else _by_margin(method, reward, options, reader)
-    )
+        return _in_crowd(ProfileLikelihood(method, _most(options, ProfileLikelihood.most)), demos, reward, options)
+    if method in LIKELIHOODS:
+        return _in_crowd(_by_likelihood(method, reward, options), demos, reward, options)
+    return _by_margin(method, reward, options, reader)
 
 
 def _most(options: Options, default: int) -> int:
@@ -196,15 +206,62 @@ def _by_likelihood(rule: str, reward: Reward, options: Options) -> Estimator:
         return Effects(rule, options.positive("penalty"), _seed(options), _most(options, Effects.most))
     if not reward.is_named:
         return Adam(rule, options.positive("learning_rate"), _seed(options), _most(options, Adam.most))
-    if "kinds" not in options:
-        return MaximumLikelihood(rule, _most(options, MaximumLikelihood.most))
-    kinds = options.take("kinds")
-    counts = np.unique(kinds)
-    if counts.dtype.kind != "i" or counts[0] < 1 or not 2 <= counts[-1] <= MOST_KINDS:
+    return MaximumLikelihood(rule, _most(options, MaximumLikelihood.most))
+
+
+def _counts(options: Options, name: str, most: int) -> tuple[int, ...]:
+    given = options.take(name)
+    counts = np.unique(given)
+    if counts.dtype.kind != "i" or counts[0] < 1 or not 2 <= counts[-1] <= most:
         raise InputError(
-            f"`kinds` is {kinds}; give a number from 2 to {MOST_KINDS}, or several to compare, such as 1, 2 and 3."
+            f"`{name}` is {given}; give a number from 2 to {most}, or several to compare, such as 1, 2 and 3."
         )
-    return Mixture(rule, tuple(counts.tolist()), _seed(options), _most(options, Mixture.most))
+    return tuple(counts.tolist())
+
+
+def _random_weights(rule: str, options: Options) -> RandomWeights:
+    shapes = {}
+    for item in options.names("random"):
+        name, _, shape = item.rpartition(":")
+        is_shape = shape.strip().lower() in ("normal", "lognormal")
+        shapes[name.strip() if is_shape else item] = shape.strip().lower() == "lognormal"
+    if not shapes:
+        raise InputError("`random` names no weight.")
+    spreads = {
+        match[1]: value for name, value in (options.take("fix") or {}).items() if (match := _SPREAD.fullmatch(name))
+    }
+    return RandomWeights(rule, shapes, spreads, _most(options, RandomWeights.most))
+
+
+def _in_crowd(alike: Estimator, demos: Demonstrations, reward: Reward, options: Options) -> Estimator:
+    """The estimator for demonstrators who differ, or for a posterior, given the one for a single best reward."""
+    asked = [name for name in ("kinds", "random", "intentions", "posterior") if name in options]
+    if not asked:
+        return alike if demos.has_choices else Ranking(alike)
+    if len(asked) > 1:
+        raise InputError(f"`{asked[0]}` and `{asked[1]}` are different models. Fit each, and compare them.")
+    if not reward.is_named and (asked == ["random"] or not isinstance(reward, TabularReward)):
+        raise InputError(f"`{asked[0]}` does not take a {reward.kind} reward.")
+    if reward.world.name == Continuous.name and demos.has_choices:
+        raise InputError(f"`{asked[0]}` would ignore the error of the regression that continuous logs rest on.")
+    if asked == ["posterior"]:
+        if "max_iterations" in options:
+            raise InputError("`max_iterations` has no effect on a `posterior`.")
+        penalty = alike.penalty if isinstance(alike, Effects) else 0.0
+        return Posterior(alike.rule, options.whole("posterior", least=LEAST_DRAWS), _seed(options), penalty)
+    if "preferences" in options:
+        raise InputError(f"`{asked[0]}` is for the demonstrators' own choices, and `preferences` are somebody else's.")
+    if asked == ["random"]:
+        return _random_weights(alike.rule, options)
+    alike = replace(alike, most=type(alike).most)  # type: ignore[type-var, attr-defined]
+    if asked == ["intentions"]:
+        by_state = options.one_of("switching", ("fixed", "state"), "fixed") == "state"
+        counts = _counts(options, "intentions", MOST_INTENTIONS)
+        return Switching(alike, counts, by_state, _seed(options), _most(options, Switching.most))
+    items, terms = options.names("membership"), None
+    if items:
+        terms = Features.select(Rows(demos.attributes(mentioned(items))), items).selection
+    return Mixture(alike, _counts(options, "kinds", MOST_KINDS), terms, _seed(options), _most(options, Mixture.most))
 
 
 def _by_margin(method: str, reward: Reward, options: Options, reader: Reader) -> Estimator:
@@ -231,13 +288,19 @@ def _by_margin(method: str, reward: Reward, options: Options, reader: Reader) ->
     return replace(estimator, cost=options.positive("slack_cost", cls.cost, infinite=True))
 
 
-def _checks(model: Model, estimator: Estimator, options: Options) -> list[Check]:
+def _checks(model: Model, demos: Demonstrations, estimator: Estimator, options: Options) -> list[Check]:
     checks: list[Check] = []
-    if "bootstrap" in options and model.reward.is_named and not isinstance(estimator, Mixture):
+    if "bootstrap" in options and model.reward.world.name == Continuous.name and demos.has_choices:
+        raise InputError(
+            "On continuous logs the errors allow for the regression, which a `bootstrap` would hold fixed."
+        )
+    # The members of a mixture may swap places from draw to draw.
+    if "bootstrap" in options and model.reward.is_named and not isinstance(estimator, Mixture | Switching | Posterior):
         checks.append(Bootstrap(options.whole("bootstrap", least=10), _seed(options), options.take("client")))
-    if "folds" in options and not isinstance(estimator, Mixture):
+    if "folds" in options:
         checks.append(Folds(options.whole("folds", least=2), _seed(options), options.take("client")))
     # These come last, since they move the estimate away from the optimum, or change its verdict.
-    if model.reward.is_named and estimator.rule in LIKELIHOODS and model.reward.world.has_estimated_dynamics:
+    rests_on_dynamics = estimator.rule in LIKELIHOODS and demos.has_choices
+    if model.reward.is_named and rests_on_dynamics and model.reward.world.has_estimated_dynamics:
         checks.append(DynamicsError(_seed(options)))
     return [*checks, moves_unseen]

@@ -3,6 +3,7 @@
 from .analysis.charts import (
     calibration,
     feature_counts,
+    intentions,
     link_rewards,
     network_map,
     observed_against_predicted,
@@ -16,6 +17,6 @@ from .analysis.charts import (
 )
 
 __all__ = [
-    "calibration", "feature_counts", "link_rewards", "network_map", "observed_against_predicted",
+    "calibration", "feature_counts", "intentions", "link_rewards", "network_map", "observed_against_predicted",
     "occupancy_map", "partial_dependence", "reward_map", "rounds", "save", "weights", "write_geojson",
 ]  # fmt: skip

@@ -80,7 +80,15 @@ def fit(
     history: int | None = None,
     per: Literal["pair", "state", "turn", "link"] | None = None,
     penalty: float | None = None,
+    # How demonstrators differ
     kinds: int | Sequence[int] | None = None,
+    membership: str | Sequence[str] | None = None,
+    random: str | Sequence[str] | None = None,
+    intentions: int | Sequence[int] | None = None,
+    switching: Literal["fixed", "state"] | None = None,
+    # Other evidence
+    preferences: "TableLike | None" = None,
+    evidence: Literal["preferences", "both"] | None = None,
     # The estimator
     method: Method | Estimator | None = None,
     learning_rate: float | None = None,
@@ -92,6 +100,7 @@ def fit(
     scaling: bool = True,
     tolerance: float | None = None,
     max_iterations: int | None = None,
+    posterior: int | None = None,
     bootstrap: int | None = None,
     folds: int | None = None,
     seed: int | None = None,
@@ -145,6 +154,12 @@ def fit(
         per: What a tabular reward has an effect for.
         penalty: The ridge on a tabular reward's effects. By default held-out episodes choose it.
         kinds: How many kinds of demonstrator, or several numbers to choose among by BIC.
+        membership: Attributes, or expressions in them, on which the kinds' shares depend.
+        random: Weights that vary between people: NAME for a normal one, or NAME:lognormal.
+        intentions: How many rewards an agent switches between, or several numbers to choose among.
+        switching: Whether the rates of switching are fixed, or depend on the state.
+        preferences: Better, worse and [tie]: comparisons between the episodes of `demos`.
+        evidence: Whether only those count, or the episodes' own choices too.
         method: "causal" by default.
         learning_rate: For a neural reward or a simulator.
         divergence: What a margin grows with.
@@ -155,6 +170,7 @@ def fit(
         scaling: Whether a margin method divides each feature by its standard deviation.
         tolerance: The relative gap between a margin method's bounds at which to stop.
         max_iterations: The most iterations, rounds or steps.
+        posterior: How many draws to take from the posterior, under a weak prior.
         bootstrap: How many draws over episodes.
         folds: How many folds of episodes to cross-validate over.
         seed: For whatever is drawn at random; 0 by default.

@@ -44,7 +44,7 @@ class Options:
     def __contains__(self, name: str) -> bool:
         return name in self._given
 
-    def peek(self, name: str) -> object:
+    def peek(self, name: str) -> Any:
         """An option's value, without claiming to use it."""
         return self._given.get(name)
 

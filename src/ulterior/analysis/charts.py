@@ -11,7 +11,9 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
+from ..data.episodes import DemosLike
 from ..data.files import FilePath, replacing, write_text
 from ..data.formats import TableLike
 from ..data.reader import Reader
@@ -196,6 +198,36 @@ def rounds(fit: Fit, *, ax: Axes | None = None) -> Figure:
             ax.set_xticks(across.to_list(), [f"{value:.2g}" for value in across])
             ax.minorticks_off()
         ax.legend(frameon=False)
+    return _figure(ax)
+
+
+def intentions(fit: Fit, demos: "DemosLike | None" = None, *, ax: Axes | None = None) -> Figure:
+    """The first 60 episodes, one a row, with each of their first 1,000 decisions coloured by its intention.
+
+    Args:
+        fit: One with several `intentions`.
+        demos: By default the fitted ones.
+        ax: Where to draw.
+
+    Returns:
+        The figure. A decision is paler where its intention is less sure.
+
+    Example:
+        >>> ulterior.figures.intentions(fickle)
+        <Figure ...>
+    """
+    table, count = fit.intentions(demos), len(fit.kinds)
+    table = table.with_columns(row=pl.col("episode").rle_id()).filter(pl.col("row") < 60, pl.col("step") < 1000)
+    row, step, intention = table["row", "step", "intention"].to_numpy().T
+    colours = matplotlib.colormaps["tab10"](np.arange(count))
+    image = np.zeros((row.max() + 1, step.max() + 1, 4))
+    image[row, step] = colours[intention - 1]
+    image[row, step, 3] = table.select(pl.max_horizontal("^intention_.*$")).to_series().clip(0, 1)
+    with _drawing(ax) as ax:
+        ax.imshow(image, aspect="auto", interpolation="nearest")
+        ax.set(xlabel="step", ylabel="episode, in the table's order")
+        handles = [Patch(color=colour, label=str(k)) for k, colour in enumerate(colours, 1)]
+        ax.legend(handles=handles, title="intention", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return _figure(ax)
 
 

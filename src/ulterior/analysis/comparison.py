@@ -15,7 +15,7 @@ from ..data.formats import TableLike
 from ..data.plain import plain
 from ..data.reader import Names
 from ..errors import FitError, InputError
-from ..estimators.scoring import log_likelihoods
+from ..estimators.scoring import evaluation
 from ..fitting import load
 from ..results.fit import Fit
 from ..results.intervals import Test
@@ -70,7 +70,7 @@ def _cloning(fit: Fit, demos: Demonstrations) -> float | None:
     if cloned is None:
         return None
     episodes, reward = cloned
-    return float(log_likelihoods(episodes, "causal", reward, fit.kinds[0].parameters) @ demos.weights)
+    return float(evaluation(episodes, "causal", reward, fit.kinds[0].parameters).by_episode @ demos.weights)
 
 
 def _row(name: str, fit: Fit, comparable: bool, held: Score | None) -> dict[str, object]:

@@ -11,6 +11,7 @@ from ..worlds.base import Cells
 def cells(fit: Fit) -> Cells:
     if fit.record.tally is None:
         raise InputError("Only a likelihood fit, in its own world, predicts how often each move is made.")
+    fit.require_alike("counts")
     return fit.behaviour.cells()
 
 

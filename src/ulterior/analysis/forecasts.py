@@ -8,6 +8,7 @@ import polars as pl
 
 from ..kernels.jit import Array
 from ..results.fit import Fit
+from ..results.propagation import around
 from ..worlds.base import same_rows
 
 
@@ -28,45 +29,15 @@ class Layout(NamedTuple):
         return np.bincount(self.rows[side], values, len(self.keys))
 
 
-def _shifts(fit: Fit, level: float) -> tuple[list[Array], float] | None:
-    """Independent changes of the named parameters, of one standard error each, and how many make the interval."""
-    named, spread = fit.model.named, fit.uncertainty(level)
-    errors = np.sqrt(np.diag(spread.covariance))
-    varies = ~named.is_fixed & (~named.is_share | (errors > 0))
-    covariance = spread.covariance[np.ix_(varies, varies)]
-    if not varies.any() or not np.isfinite(covariance).all():
-        return None
-    sizes = np.where(errors[varies] > 0, errors[varies], 1)
-    variances, axes = np.linalg.eigh(covariance / np.outer(sizes, sizes))
-    shifts = np.zeros((len(variances), len(varies)))
-    shifts[:, varies] = (axes * np.sqrt(np.maximum(variances, 0))).T * sizes
-    return list(shifts), spread.quantile
-
-
-def _step(fit: Fit, shift: Array) -> float:
-    """How much of a shift a slope is taken over. Best routes jump, so for them it is all of it."""
-    others = fit.model.named.is_share
-    step = 1.0 if fit.log_likelihood is None else 1e-3
-    room = 1 - fit.estimate.named_values[others]  # A discount must stay below 1.
-    return min(step, (0.01 * room / np.maximum(np.abs(shift[others]), 1e-300)).min(initial=step))
-
-
 def changes(fit: Fit, both: Callable[[Array], Array], level: float, central: Array | None = None) -> pl.DataFrame:
-    """Before, after, change, low and high, for a function of the named parameters that gives 2 × quantities.
+    """Before, after, change, low and high, for a function of the parameters that gives 2 × quantities.
 
     `central` is its value at the estimates, if that is at hand.
     """
-    values = fit.estimate.named_values
-    before, after = both(values) if central is None else central
-    change, margin = after - before, np.full(len(before), np.nan)
 
-    def slope(shift: Array) -> Array:
-        step = _step(fit, shift)
-        old, new = both(values + step * shift)
-        return (new - old - change) / step
+    def with_change(found: Array) -> Array:
+        return np.vstack([found, found[1] - found[0]])
 
-    if spread := _shifts(fit, level):
-        shifts, quantile = spread
-        margin = quantile * np.sqrt(sum(slope(shift) ** 2 for shift in shifts))
-    columns = {"before": before, "after": after, "change": change, "low": change - margin, "high": change + margin}
-    return pl.DataFrame(columns)
+    known = None if central is None else with_change(central)
+    (before, after, change), low, high = around(fit, lambda values: with_change(both(values)), level, known)
+    return pl.DataFrame({"before": before, "after": after, "change": change, "low": low[2], "high": high[2]})

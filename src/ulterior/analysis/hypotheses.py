@@ -109,7 +109,9 @@ def in_sample(first: Fit, second: Fit) -> Test | None:
     """On the episodes that both were fitted to. None if held-out ones may still tell the two apart."""
     sizes = free_parameters(first), free_parameters(second)
     # A mixture's null lies on a boundary, and estimated dynamics add an error that no likelihood counts.
-    irregular = any(fit.is_mixture or fit.world.has_estimated_dynamics for fit in (first, second))
+    if any(fit.record.comparisons for fit in (first, second)):
+        return None
+    irregular = any(not fit.model.population.is_plain or fit.world.has_estimated_dynamics for fit in (first, second))
     if sizes[0] is None or sizes[1] is None or irregular or not same_data(first, second):
         return None
     assert first.record.by_episode is not None and second.record.by_episode is not None

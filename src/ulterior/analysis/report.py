@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from ..data.files import FilePath, check_writable, write_text
 from ..errors import FitError, InputError
+from ..models.random import Random
 from ..results.fit import Fit
 from ..results.summary import Summary, html_table, rounded
 from . import charts, evidence
@@ -102,12 +103,30 @@ def _of_kind(fit: Fit) -> Iterator[_Section]:
 
 
 def _sections(fit: Fit) -> Iterator[_Section]:
-    if fit.candidates is not None:
-        shares = pl.DataFrame({"kind": np.arange(1, len(fit.kinds) + 1), "share": fit.shares})
-        yield _Section("Kinds of demonstrator", "The lowest BIC chose their number.", [shares, fit.candidates])
-    for number, kind in enumerate(fit.kinds, 1):
+    unit = fit.model.population.unit
+    if fit.is_mixture or fit.candidates is not None:
+        shares = pl.DataFrame({unit: np.arange(1, len(fit.kinds) + 1), "share": fit.shares})
+        tables = [shares] if fit.candidates is None else [shares, fit.candidates]
+        if fit.record.intentions is None:
+            yield _Section(
+                "Kinds of demonstrator", "Their shares of the people, and the numbers that were tried.", tables
+            )
+        else:
+            chart = _Picture(charts.intentions(fit), "Each row is an episode. Pale decisions are unsure.", wide=True)
+            yield _Section(
+                "Intentions", "Their shares of the decisions, and the numbers that were tried.", tables, [chart]
+            )
+    if isinstance(fit.model.population, Random):
+        tables = [
+            fit.distribution(name).insert_column(0, pl.lit(name).alias("weight"))
+            for name in fit.model.population.weights
+        ]
+        yield _Section("How people differ", "Quantiles of each random weight, with 95% intervals.", [pl.concat(tables)])
+    for number, kind in enumerate(fit.kinds if fit.is_mixture else [fit], 1):
         for section in _of_kind(kind):
-            yield section._replace(title=f"Kind {number}: {section.title}") if fit.is_mixture else section
+            yield (
+                section._replace(title=f"{unit.capitalize()} {number}: {section.title}") if fit.is_mixture else section
+            )
     if fit.parameters:
         yield _Section(
             "Other parameters", "They were estimated together with the weights.", [rounded(fit.parameter_table())]

@@ -15,6 +15,8 @@ from ..data.plain import plain
 from ..data.reader import Names, Reader
 from ..errors import InputError, listing
 from ..kernels.jit import Array
+from ..models.intentions import Intentions
+from ..models.random import Random
 from ..options import Options
 from ..results.fit import Fit
 from ..results.intervals import Interval
@@ -221,6 +223,7 @@ def what_if(
         raise InputError(f"A what-if needs a fit, not a {type(model).__name__}.")
     if set is not None and not isinstance(set, Mapping):
         raise InputError("`set` takes {column: expression}.")
+    model.refuse_membership(set or ())
     tables = {"features": features, "transitions": transitions, "links": links, "turns": turns, "nodes": nodes}
     edits = Options(set=set or None, close=close, change=change, **tables)
     reader = Reader(columns, model.columns, encoding)
@@ -244,6 +247,11 @@ def _slot(model: Fit, units: str | None) -> int | None:
     slot = position(units, reward.names)
     if not reward.is_named or not model.model.reward_values(model.estimate.values)[:, slot].all():
         raise InputError(f"`units` needs a linear reward in which {units!r} has a weight that is not 0.")
+    population = model.model.population
+    if isinstance(population, Intentions):
+        raise InputError(f"`units`: each intention puts its own worth on {units!r}.")
+    if isinstance(population, Random) and slot in population.slots[~population.is_lognormal]:
+        raise InputError(f"`units`: some people's weight of {units!r} is 0. Make it lognormal, or the same for all.")
     selection = reward.features.selection
     column = selection.terms[slot].column
     rivals = [item for item in selection.columns if item != column and column in selection.mentioned_by(item)]
@@ -263,7 +271,7 @@ def _answer(question: Question, sides: list[Side], columns: list[str], units: st
         by_action = [np.empty(0) if action_of is None else np.bincount(action_of, rows) for rows in amounts]
         return np.hstack([[[outlook.value] for outlook in outlooks], amounts, by_action])
 
-    outlooks = [side.outlook(model.estimate.named_values) for side in sides]
+    outlooks = [side.outlook(model.estimate.values) for side in sides]
     gaps = [side.gap for side in sides]
     frame = changes(
         model, lambda values: flattened([side.outlook(values) for side in sides]), question.level, flattened(outlooks)

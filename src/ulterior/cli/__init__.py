@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 for panel, commands in {
     "Fit": (fitting.demo, fitting.fit, fitting.train),
-    "Judge": (showing.show, showing.score, showing.compare, showing.table, showing.report),
+    "Judge": (showing.show, showing.score, showing.ask, showing.compare, showing.table, showing.report),
     "Predict": (
         predicting.simulate,
         predicting.what_if,

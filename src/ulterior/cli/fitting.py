@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ..results.fit import Fit
 
 TABULAR, NETWORK, SIMULATOR = "A tabular world", "A network", "A simulator"
+PEOPLE = "How demonstrators differ"
 REWARD, MARGIN, TRUST = "The reward", "Margin methods", "Uncertainty and effort"
 
 
@@ -144,7 +145,25 @@ def fit(
     ] = None,
     learning_rate: Annotated[float | None, option("For a neural reward or a simulator.", REWARD)] = None,
     kinds: Annotated[
-        str | None, option("Kinds of demonstrator: 2, or 1,2,3 to choose by BIC.", REWARD, metavar="K")
+        str | None, option("Kinds of demonstrator: 2, or 1,2,3 to choose by BIC.", PEOPLE, metavar="K")
+    ] = None,
+    membership: Annotated[
+        str | None, option("Attributes on which the kinds' shares depend.", PEOPLE, metavar="A,B")
+    ] = None,
+    random: Annotated[
+        str | None, option("Weights that vary between people, as in `time, cost:lognormal`.", PEOPLE, metavar="A,B")
+    ] = None,
+    intentions: Annotated[
+        str | None, option("Rewards that an agent switches between: 3, or 1,2,3 to choose.", PEOPLE, metavar="K")
+    ] = None,
+    switching: Annotated[
+        str | None, option("`fixed` (default), or `state` for rates that depend on it.", PEOPLE)
+    ] = None,
+    preferences: Annotated[
+        Path | None, option("better, worse, [tie]: comparisons between the episodes.", REWARD)
+    ] = None,
+    evidence: Annotated[
+        str | None, option("`preferences` (default), or `both` to add the episodes' choices.", REWARD)
     ] = None,
     divergence: Annotated[str | None, option("disagreement (default) or kl.", MARGIN)] = None,
     slack_cost: Annotated[float | None, option("C, 1 by default; `inf` is the hard constraint.", MARGIN)] = None,
@@ -159,6 +178,7 @@ def fit(
         bool, option("Keep the features' own units, as the textbooks do.", MARGIN, "--no-scaling")
     ] = False,
     tolerance: Annotated[float | None, option("The relative gap between the bounds at which to stop.", MARGIN)] = None,
+    posterior: Annotated[int | None, option("Draws from the posterior, such as 2000.", TRUST, metavar="N")] = None,
     bootstrap: Annotated[int | None, option("Bootstrap draws over episodes or people, such as 200.", TRUST)] = None,
     folds: Annotated[int | None, option("Cross-validate over this many folds of episodes.", TRUST)] = None,
     max_iterations: Annotated[int | None, option("Stop after this many iterations, rounds or steps.", TRUST)] = None,
@@ -178,9 +198,12 @@ def fit(
         del given[name]
     try:
         given["discount"] = discount if discount in (None, "estimate") else float(discount)
-        given["kinds"] = kinds and [int(count) for count in kinds.split(",")]
+        for name in ("kinds", "intentions"):
+            given[name] = given[name] and [int(count) for count in given[name].split(",")]
     except ValueError as error:
-        raise InputError(f"--discount takes a number or 'estimate', and --kinds whole numbers: {error}.") from None
+        raise InputError(
+            f"--discount takes a number or 'estimate', and --kinds and --intentions whole numbers: {error}."
+        ) from None
     given |= {"bins": numbers(bins, "--bin"), "fix": numbers(fix, "--fix"), "columns": column_names(column)}
     automatic = out.with_name(out.name + ".checkpoint") if env and out and not checkpoint else None
     given |= {"scaling": not no_scaling, "checkpoint": checkpoint or automatic}

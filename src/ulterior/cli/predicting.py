@@ -45,6 +45,8 @@ def _kind(path: Path, kind: int | None, given: list[str] | None) -> "Fit":
         raise InputError("--kind is for mixtures.")
     if model.is_mixture and (kind is None or kind > len(model.kinds)):
         raise InputError(f"{path} is a mixture: choose --kind from 1 to {len(model.kinds)}.")
+    if model.has_random_weights:
+        print("Note: this is for somebody with the mean of each random weight.", file=sys.stderr)
     return model.kinds[(kind or 1) - 1]
 
 

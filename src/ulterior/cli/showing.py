@@ -1,4 +1,4 @@
-"""The commands that judge a model: `show`, `score`, `compare` and `report`."""
+"""The commands that judge a model: `show`, `score`, `ask`, `compare` and `report`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -54,6 +54,10 @@ TABLES: Tables = {
     "irregularities": lambda fit: fit.irregularities,
     "rounds": lambda fit: fit.rounds,
     "membership": lambda fit: fit.membership,
+    "expected-weights": lambda fit: fit.expected_weights,
+    "intentions": lambda fit: fit.intentions(),
+    "switching": lambda fit: fit.switching(),
+    "draws": lambda fit: fit.draws,
 }
 
 
@@ -63,7 +67,8 @@ def _table(fit: "Fit", name: str) -> "pl.DataFrame":
     if name not in TABLES:
         raise InputError(f"There is no table {name!r}. Choose from {listing(TABLES)}.")
     if fit.is_mixture and name in _OF_A_KIND:
-        tables = [_table(kind, name).select(pl.lit(i).alias("kind"), pl.all()) for i, kind in enumerate(fit.kinds, 1)]
+        unit = fit.model.population.unit
+        tables = [_table(kind, name).select(pl.lit(i).alias(unit), pl.all()) for i, kind in enumerate(fit.kinds, 1)]
         return pl.concat(tables, how="diagonal")
     table = TABLES[name](fit)
     if name in ("loops", "irregularities") and (table is None or table.is_empty()):
@@ -88,6 +93,7 @@ def show(
     ratio: Annotated[str | None, option("One weight in units of another, with its interval.", metavar="A,B")] = None,
     interval: Annotated[str | None, option("An expression in the weights, with its interval.", metavar="EXPR")] = None,
     wald: Annotated[str | None, option("Restrictions to test together, as in `a=b, c=0`.")] = None,
+    distribution: Annotated[str | None, option("How an expression in random weights varies.", metavar="EXPR")] = None,
     given: Given = None,
     out: Annotated[
         Path | None,
@@ -101,7 +107,11 @@ def show(
     suffix = out.suffix.lower() if out else ""
     if sum(map(bool, (ratio, interval, wald, table or out))) > 1:
         raise InputError("--ratio, --interval and --wald each stand alone, with no --table or --out.")
-    if ratio is not None:
+    if distribution is not None:
+        if any((ratio, interval, wald, table)):
+            raise InputError("--distribution stands alone, or with --out.")
+        emit(fit.distribution(distribution), out, as_json)
+    elif ratio is not None:
         names = split_names(ratio)
         if len(names) != 2:
             raise InputError("--ratio takes two features, as in left_turn,time.")
@@ -114,10 +124,11 @@ def show(
         print("{}: {:.4g}, p = {:.3g}".format(*fit.wald(wald)))
     elif table is None and out is None:
         common.show(fit, as_json)
-    elif table in (None, "occupancy") and out is not None and suffix in common.PICTURES:
+    elif table in (None, "occupancy", "intentions") and out is not None and suffix in common.PICTURES:
         from .. import figures
 
-        figures.save(figures.occupancy_map(fit) if table else figures.reward_map(fit), out)
+        draw = {None: figures.reward_map, "occupancy": figures.occupancy_map, "intentions": figures.intentions}
+        figures.save(draw[table](fit), out)
     else:
         name = table or ("link-rewards" if suffix == ".geojson" else "weights")
         emit(_table(fit, name), out, as_json, fit.world)
@@ -126,6 +137,7 @@ def show(
 def score(
     model: Model,
     demos: Annotated[Path, typer.Argument(help="Episodes or trips, usually held out.", show_default=False)],
+    preferences: Annotated[Path | None, option("Comparisons between them, to score in place of their choices.")] = None,
     attributes: Attributes = None,
     drop_invalid: DropInvalid = False,
     column: Columns = None,
@@ -134,14 +146,32 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Measure how well a model predicts episodes or trips."""
-    check_output(out, model, demos, attributes)
+    check_output(out, model, demos, attributes, preferences)
     with working():
         result = loaded(model).score(
-            demos, attributes=attributes, drop_invalid=drop_invalid, columns=column_names(column), encoding=encoding
+            demos,
+            preferences=preferences,
+            attributes=attributes,
+            drop_invalid=drop_invalid,
+            columns=column_names(column),
+            encoding=encoding,
         )
     if out is not None:
         emit(result.by_episode, out)
     common.show(result, as_json)
+
+
+def ask(
+    model: Model,
+    demos: Annotated[Path, typer.Argument(help="The episodes or trips to choose among.", show_default=False)],
+    count: Annotated[int, option("How many pairs.", min=1)] = 10,
+    preferences: Annotated[Path | None, option("Comparisons that were made already.")] = None,
+    out: Annotated[Path | None, option("Write the pairs here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Suggest the pairs of episodes that are most worth comparing next."""
+    check_output(out, model, demos, preferences)
+    emit(loaded(model).next_pairs(demos, count, preferences=preferences), out, as_json)
 
 
 def compare(

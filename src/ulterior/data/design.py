@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import scipy.sparse as sp
 
 from ..kernels.jit import Array
@@ -14,6 +15,7 @@ class Design(NamedTuple):
     frequency: Array | None = None  # by episode
     person: Array | None = None  # by episode: a code
     scale: float | None = None  # the mean sampling weight, which the episodes' weights were divided by
+    people: pl.Series | None = None  # by episode: its person's label, which a model file does not hold
 
     @property
     def is_plain(self) -> bool:
@@ -49,7 +51,7 @@ class Design(NamedTuple):
         """Sums over each unit's episodes, which are the first axis."""
         if self.person is None:
             return by_episode
-        return sp.csr_array((np.ones(len(self.person)), (self.person, np.arange(len(self.person))))) @ by_episode
+        return sp.csc_array((np.ones(len(self.person)), self.person, np.arange(len(self.person) + 1))) @ by_episode
 
     def by_episode(self, by_unit: Array) -> Array:
         return by_unit if self.person is None else by_unit[self.person]
@@ -68,4 +70,4 @@ class Design(NamedTuple):
     @property
     def panel(self) -> Array | float:
         """For each episode, how many its person has."""
-        return 1.0 if self.person is None else self.pooled(np.ones(len(self.person)))
+        return 1.0 if self.person is None else np.bincount(self.person, self.frequency)[self.person]

@@ -150,12 +150,12 @@ def _weighted(episodes: Episodes, may_skip: bool) -> Episodes:
         rest = group(table.take(np.flatnonzero(np.repeat(weights, np.diff(episodes.starts)))), unit, may_skip)
         return rest.noting(f"{np.count_nonzero(weights == 0):,} {unit}s have weight 0, and are left out.")
     scale = float(np.average(sampling, weights=frequency)) if "weight" in roles else None
-    person = None
+    person = labels = None
     if "person" in roles:
         people = heads.ids("person")
         heads.one_spelling("person", people)
-        person = people.codes
-    design = Design() if scale is None and person is None else Design(frequency, person, scale)
+        person, labels = people.codes, people.labels.gather(people.codes)
+    design = Design() if scale is None and person is None else Design(frequency, person, scale, labels)
     notes = (*episodes.notes, *(f"Column {table[role].name!r} {_MEANINGS[role]}" for role in roles))
     return replace(episodes, weights=weights / (scale or 1), design=design, notes=notes)
 

@@ -17,7 +17,7 @@ ROLES = (
     "episode", "step", "state", "action", "next_state", "terminated", "weight", "frequency", "person", "chosen",
     "available", "probability", "policy", "trip", "link", "node", "from_node", "to_node", "from_link", "to_link",
     "directed", "x", "y", "length", "origin", "destination", "demand", "obs", "u", "v", "key",
-    "direction", "geometry", "allowed_uses",
+    "direction", "geometry", "allowed_uses", "better", "worse", "tie",
 )  # fmt: skip
 Names = Mapping[str, str | Sequence[str]]
 

@@ -72,12 +72,16 @@ class Adam(Estimator):
         linear = LinearStart.fit(model, demos, progress)
         decay = DECAY * min(1.0, (5000 / demos.lengths.sum()) ** 0.5) * demos.mean_weight
         objective = Objective(model, demos).with_prior(Prior(penalty=decay))
-        first = objective.coordinates.point(linear.values)
+        # A start that had seen the held-out episodes would predict them better than any network could.
+        held = trial.weights * (draw_folds(trial, 8, self.seed) == 0)
+        shown = trial.weighted(trial.weights - held)
+        learning = objective.weighted(shown.weights) if trial is demos else objective.on(shown)
+        first = objective.coordinates.point(LinearStart.fit(model, shown, progress).values)
         for rate in [self.rate] if self.rate else RATES:
-            run = self._run(objective if trial is demos else objective.on(trial), first, rate, progress)
+            run = self._run(learning, held, first, rate, progress)
             if run.reason != _DIVERGED:
                 break
-        point = run.best
+        point = run.best if run.best_step else objective.coordinates.point(linear.values)
         if run.converged and run.best_step:
             settling = ascent(objective, point, np.linspace(rate, 0, 30 + run.best_step // 2), demos.mass)
             point = deque(settling, maxlen=1)[0].point
@@ -87,10 +91,9 @@ class Adam(Estimator):
         estimate = Estimate(self.rule, objective.model, objective.values(point), diagnostics, workings=workings)
         return noting_perfection(estimate, demos)
 
-    def _run(self, objective: Objective, first: Array, rate: float, progress: Progress) -> _Run:
+    def _run(self, objective: Objective, held: Array, first: Array, rate: float, progress: Progress) -> _Run:
         demos = objective.demos
-        held = demos.weights * (draw_folds(demos, 8, self.seed) == 0)
-        iterates = ascent(objective.weighted(demos.weights - held), first, [rate] * (self.most + 1), demos.mass)
+        iterates = ascent(objective, first, [rate] * (self.most + 1), demos.mass)
         rounds: list[tuple[int, float, float]] = []
         best, best_score, best_step = first, -np.inf, 0
         mark, marked_step = -np.inf, 0  # the last clear gain

@@ -66,15 +66,16 @@ def _widened(
     uncertainty: Uncertainty, added: Array, shift: Array, model: Model, values: Array, seed: int
 ) -> Uncertainty:
     covariances = {kind: covariance + added for kind, covariance in uncertainty.covariances.items()}
-    draws, profiles = uncertainty.draws, {}
+    draws, posterior, profiles = uncertainty.draws, uncertainty.posterior, {}
     if draws is not None and np.isfinite(added).all():
-        draws = draws + np.random.default_rng(seed).multivariate_normal(shift, added, len(draws), check_valid="ignore")
+        noise = np.random.default_rng(seed).multivariate_normal(shift, added, len(draws), check_valid="ignore")
+        draws, posterior = draws + noise, None if posterior is None else posterior + noise.reshape(posterior.shape)
     for name, ends in uncertainty.profiles.items():
         slot = model.named.names.index(name)
         margins = np.hypot(np.subtract(ends, values[slot]), 1.96 * np.sqrt(added[slot, slot]))
         low, high = np.clip(values[slot] + shift[slot] + margins * [-1, 1], 0, 1).tolist()
         profiles[name] = low, high
-    return replace(uncertainty, covariances=covariances, draws=draws, profiles=profiles)
+    return replace(uncertainty, covariances=covariances, draws=draws, posterior=posterior, profiles=profiles)
 
 
 @dataclass(frozen=True)
@@ -106,11 +107,7 @@ class DynamicsError:
         assert derivatives is not None and derivatives.scores is not None
         split, scores = surface, derivatives.scores
         # A few long episodes are cut up, where their decisions do not depend on each other.
-        if (
-            demos.design.size(demos.weights) < GROUPS
-            and model.population.contexts == 1
-            and model.choice.rule == "causal"
-        ):
+        if demos.design.size(demos.weights) < GROUPS and model.population.is_plain and model.choice.rule == "causal":
             split = surface.on(demos.in_pieces(GROUPS))
             scores = split.derivatives(split.at(point) or position).scores  # type: ignore[assignment]
         inverse = np.linalg.pinv(derivatives.information, rtol=1e-9, hermitian=True)
@@ -144,7 +141,7 @@ def _moved(surface: Surface[Position], position: Position, step: Array, informat
 
 def _doubtful(estimate: Estimate, bias: Array, noise: Array) -> list[str]:
     """The weights whose bias is beyond two errors, if the bias as a whole is a large part of the reward."""
-    named, covariance = estimate.model.named, estimate.uncertainty.covariances["hessian"]
+    named, covariance = estimate.model.named, next(iter(estimate.uncertainty.covariances.values()))
     known = named.is_weight & (np.diag(covariance) > 0)
     precision = np.linalg.pinv(covariance[np.ix_(known, known)], hermitian=True)
     weights, bias = estimate.named_values[known], bias[known]

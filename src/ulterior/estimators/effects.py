@@ -1,13 +1,10 @@
 """Maximum likelihood for a tabular reward: L-BFGS, under a penalty that held-out episodes choose."""
 
-from collections import deque
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from ..errors import FitError
 from ..kernels.jit import Array
 from ..models.model import Model, Prior
 from ..models.objective import Evaluated, Objective
@@ -15,62 +12,10 @@ from ..options import Progress
 from ..rewards.tabular import TabularReward
 from ..worlds.base import Demonstrations
 from .estimate import Diagnostics, Estimate, Estimator, Workings
+from .lbfgs import Climb, lbfgs
 from .likelihood import LinearStart, draw_folds, noting_perfection
-from .newton import line_search
 
 PENALTIES = 10.0 ** np.arange(2.5, -2.1, -0.5)
-
-
-class _Lesson(NamedTuple):
-    """One step, and how it lowered the gradient."""
-
-    moved: Array
-    change: Array
-    product: float
-
-
-class _Climb(NamedTuple):
-    position: Evaluated
-    iterations: int
-    converged: bool
-
-
-def _direction(gradient: Array, lessons: deque[_Lesson], curvature: Array) -> Array:
-    step, shares = gradient.copy(), []
-    for lesson in reversed(lessons):
-        shares.append(lesson.moved @ step / lesson.product)
-        step -= shares[-1] * lesson.change
-    step /= curvature
-    if lessons:
-        latest = lessons[-1]
-        step *= latest.product / (latest.change @ (latest.change / curvature))
-    for lesson, share in zip(lessons, reversed(shares), strict=True):
-        step += (share - lesson.change @ step / lesson.product) * lesson.moved
-    return step
-
-
-def _lbfgs(objective: Objective, point: Array, curvature: Array, tolerance: float, most: int) -> _Climb:
-    """From a diagonal guess at the `curvature`. Unlike SciPy's, it steps back from infinite values."""
-    position = objective.at(point) or objective.at(1.5 * point)
-    if position is None:
-        raise FitError("The values are not finite where the tabular reward starts.")
-    gradient = objective.gradient(position)
-    lessons: deque[_Lesson] = deque(maxlen=20)
-    slopes = deque([np.inf], maxlen=5)
-    for iteration in range(most):
-        step = _direction(gradient, lessons, curvature)
-        slopes.append(float(gradient @ step))
-        if max(slopes) < tolerance:
-            return _Climb(position, iteration, True)
-        step *= min(1.0, 5 / max(np.abs(step).max(), 1e-300))
-        position, length = line_search(objective, position, step, float(gradient @ step))
-        if not length:
-            return _Climb(position, iteration, slopes[-1] < 100 * tolerance)
-        before, gradient = gradient, objective.gradient(position)
-        product = length * step @ (before - gradient)
-        if product > 0:
-            lessons.append(_Lesson(length * step, before - gradient, product))
-    return _Climb(position, most, False)
 
 
 @dataclass(frozen=True)
@@ -92,10 +37,10 @@ class Effects(Estimator):
         by_weight, by_rule = np.split(linear.curvature + unit, [objective.coordinates.weights])
         by_rule = by_rule[:0] if nests else by_rule
 
-        def climb(objective: Objective, point: Array, penalty: float, tolerance: float) -> _Climb:
+        def climb(objective: Objective, point: Array, penalty: float, tolerance: float) -> Climb[Evaluated]:
             progress(f"penalty {penalty:.3g}")
             curvature = np.concatenate([by_weight, by_effect + penalty, by_rule])
-            return _lbfgs(objective.with_prior(Prior(penalty=penalty)), point, curvature, tolerance * unit, self.most)
+            return lbfgs(objective.with_prior(Prior(penalty=penalty)), point, curvature, tolerance * unit, self.most)
 
         point = objective.coordinates.point(linear.values)
         penalty, notes, rows = self.penalty, linear.notes, []

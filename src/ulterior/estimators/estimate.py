@@ -46,6 +46,7 @@ class Uncertainty:
     added: Array | None = None  # in models from before 0.3: what estimated dynamics add to the intervals alone
     draws: Array | None = None  # the bootstrap's
     profiles: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # 95% likelihood-ratio intervals
+    posterior: Array | None = None  # chains × draws × all of the parameters, named or not
 
     def of(self, named: Array) -> Self:
         """For some of the parameters."""
@@ -79,7 +80,7 @@ class Estimate:
 
     def __post_init__(self) -> None:
         model = self.model
-        if self.values.shape != (model.population.contexts * model.width + len(model.population.names),):
+        if self.values.shape != (model.population.contexts * model.width + model.population.size,):
             raise ValueError("the values do not match the parameters")
         for array in (self.values, *self.uncertainty.covariances.values()):
             array.flags.writeable = False
@@ -112,6 +113,10 @@ class Estimate:
             diagnostics=replace(self.diagnostics, determined=None, candidates=None),
             uncertainty=self.uncertainty.of(context * named + np.arange(named)),
         )
+
+    def as_member(self, member: Array) -> Self:
+        """For one set of a context's parameters, with no errors."""
+        return replace(self, model=self.model.single, values=member, uncertainty=Uncertainty())
 
     def learned(self, starts: Starts, tally: Tally | None = None) -> Learned:
         """What a world needs, to behave by an estimate of one context."""

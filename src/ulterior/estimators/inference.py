@@ -11,6 +11,8 @@ from ..models.objective import P, Surface
 from .estimate import Diagnostics, Estimate, Uncertainty, Workings
 from .newton import Optimum, balance
 
+NO_MAXIMUM = "the likelihood has no maximum"
+
 
 class _Openings(NamedTuple):
     """Orthonormal directions, as columns, in which the likelihood hardly bends at the optimum."""
@@ -127,7 +129,7 @@ def conclude(method: str, surface: Surface[P], optimum: Optimum[P]) -> Estimate:
             "only shaping the values without changing a choice. The weights shown are one answer of many."
         )
     if runaway.size:
-        diagnostics = replace(diagnostics, converged=False, reason="the likelihood has no maximum")
+        diagnostics = replace(diagnostics, converged=False, reason=NO_MAXIMUM)
         notes.append(
             f"The weights of {listing(np.array(named.names)[runs_off])} run off to infinity: they predict some choices "
             "perfectly. Leave them out, fix them (`fix`), or penalise them (`ridge=1`)."

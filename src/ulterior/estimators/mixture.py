@@ -1,4 +1,4 @@
-"""Several kinds of demonstrator: EM from several starts, then Newton's method on all the parameters at once."""
+"""Several kinds of demonstrator: EM and then Newton's method, from fresh starts until the best maximum recurs."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -6,33 +6,38 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from ..choice.base import DISCOUNT
+from ..data.features import Selection
 from ..errors import FitError, InputError
 from ..kernels.jit import Array
-from ..models.mixture import Mixed, MixtureObjective
-from ..models.model import Kinds, Model
+from ..models.crowd import Mixed
+from ..models.mixture import MixtureObjective
+from ..models.model import Model
 from ..models.objective import Evaluated, Objective
+from ..models.population import Kinds
 from ..options import Progress
 from ..worlds.base import Demonstrations
+from .crowds import Pooled, by_gradients, concluded, repeated, require_people, with_effects
 from .estimate import Estimate, Estimator
-from .inference import conclude
-from .likelihood import MaximumLikelihood
-from .newton import Optimum, line_search, maximise, newton_step
+from .newton import line_search, maximise, newton_step
 
-RESTARTS = 5
-_TRIAL_STEPS, _EM_STEPS = 8, 30  # for each start; and at most in all, before Newton's method takes over
+_EM_STEPS = 10  # at most, before Newton's method takes over
 
 
 def _first_guess(scores: Array, kinds: int, rng: np.random.Generator) -> Array:
     """Episodes whose own gradients point the same way are likely to be of one kind."""
     from scipy.cluster.vq import kmeans2
 
+    # The axes are stretched at random, or every start would find the same clusters.
+    scores = scores * rng.lognormal(0, 0.7, scores.shape[1])
     with warnings.catch_warnings(action="ignore"):  # A cluster that is left empty still gets a tenth of each episode.
         _, nearest = kmeans2(scores, scores[rng.choice(len(scores), kinds, replace=False)], minit="matrix")
     return 0.9 * (nearest == np.arange(kinds)[:, None]) + 0.1 / kinds
 
 
-def _whitened_scores(pooled: Optimum[Evaluated], demos: Demonstrations) -> Array:
-    _, information, scores, *_ = pooled.step.derivatives
+def _whitened_scores(pooled: Estimate, demos: Demonstrations) -> Array:
+    assert pooled.workings is not None and pooled.workings.derivatives is not None
+    _, information, scores, *_ = pooled.workings.derivatives
     assert scores is not None
     curvatures, axes = np.linalg.eigh(information)
     whitened = demos.design.pooled(scores) @ axes / np.sqrt(np.abs(curvatures) + 1e-6 * demos.mass)
@@ -42,80 +47,98 @@ def _whitened_scores(pooled: Optimum[Evaluated], demos: Demonstrations) -> Array
 def _improved(objective: Objective, position: Evaluated) -> Evaluated:
     """After one cautious Newton step."""
     step = newton_step(objective.derivatives(position, 1e-5), objective.noise, objective.demos.mass)
-    reach = 1 + np.abs(position.point).max()
-    return line_search(
-        objective, position, step.change * min(1.0, reach / max(np.abs(step.change).max(), 1e-300)), 0.0
-    )[0]
+    change = step.change * min(1.0, (1 + np.abs(position.point).max()) / max(np.abs(step.change).max(), 1e-300))
+    while not objective.is_in_range(position.point + change) and np.abs(change).max() > 1e-12:
+        change /= 2
+    return line_search(objective, position, change, 0.0)[0]
 
 
 def _em(surface: MixtureObjective, position: Mixed, most: int, progress: Progress) -> tuple[Mixed, int]:
     """Until a step gains little, and the steps that it took."""
-    weights = surface.demos.weights / surface.demos.design.panel
     for step in range(1, most + 1):
-        shares = (position.membership + 1e-12) @ weights
         kinds = [_improved(objective, kind) for objective, kind in position.weighted]
-        before, position = position, surface.combine(kinds, shares / shares.sum())
+        before, position = position, surface.combine(kinds, surface.best_odds(position))
         progress(f"{surface.count} kinds: log-likelihood {position.log_likelihood:.8g}")
-        if step > 2 and position.value - before.value < 1e-2 * weights.mean():
+        if step > 2 and position.value - before.value < 0.1 * surface.demos.mean_weight:
             return position, step
     return position, most
 
 
 @dataclass(frozen=True)
 class Mixture(Estimator):
-    """Of several `counts` of kinds, it keeps the one with the lowest BIC."""
+    """Of several `counts` of kinds, it keeps the one with the lowest BIC. `alike` fits everybody together."""
 
-    rule: str
+    alike: Estimator
     counts: tuple[int, ...]
+    terms: Selection | None = None  # of the attributes on which membership depends
     seed: int = 0
     most: int = 1000
 
+    @property
+    def rule(self) -> str:  # type: ignore[override]
+        return self.alike.rule
+
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
-        objective = Objective(model, demos)
-        if not objective.coordinates.weights:
+        require_people(demos, "kinds", max(self.counts))
+        kinds = Kinds(2, self.terms).among(demos)
+        if kinds.traits is not None:
+            _refuse_idle_traits(kinds, demos)
+        pooled = Pooled.fit(self.alike, model, demos, progress)
+        if not len(pooled.point):
             raise InputError("`kinds` has no effect when every weight is fixed.")
-        if max(self.counts) > np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)):
-            raise InputError(f"There are fewer episodes, or people, than the {max(self.counts)} kinds asked for.")
-        design = demos.design
-        sampling = demos.weights / design.counts(demos.weights)
-        if design.person is not None and not np.allclose(design.pooled(sampling) / design.panel, sampling):
-            raise InputError("With `kinds`, a person is of one kind, so all of their episodes need the same 'weight'.")
-        pooled = MaximumLikelihood(self.rule).optimum(objective, progress)
-        estimates = [
-            conclude(self.rule, objective, pooled) if count == 1 else self._fit(objective, pooled, count, progress)
-            for count in self.counts
-        ]
+
+        def fit(count: int, pooled: Pooled) -> Estimate:
+            surface = MixtureObjective(
+                replace(pooled.single.model, population=replace(kinds, count=count)), pooled.single
+            )
+            return (self._named if model.reward.is_named else self._tabular)(surface, pooled, progress)
+
+        if not model.reward.is_named:
+            return pooled.best_held_out("kinds", self.counts, fit, self.seed)
+        estimates = [pooled.estimate if count == 1 else fit(count, pooled) for count in self.counts]
         totals = np.array([estimate.workings.position.log_likelihood for estimate in estimates if estimate.workings])
         sizes = np.array([estimate.diagnostics.determined for estimate in estimates])
-        bic = sizes * np.log(design.size(demos.weights)) - 2 * totals
+        bic = sizes * np.log(demos.design.size(demos.weights)) - 2 * totals
         table = pl.DataFrame({"kinds": self.counts, "log_likelihood": totals, "parameters": sizes, "bic": bic})
         best = estimates[bic.argmin()].diagnosed(candidates=table)
         if self.counts[bic.argmin()] == 1:
             return best.noting("One kind of demonstrator has the lowest BIC, so this is an ordinary fit.")
         return best
 
-    def _fit(self, single: Objective, pooled: Optimum[Evaluated], count: int, progress: Progress) -> Estimate:
-        """The best of several short runs, carried to convergence. Kinds come in order of their shares."""
-        surface = MixtureObjective(replace(single.model, population=Kinds(count)), single.demos, single.coordinates)
-        alike = surface.at(surface.point([pooled.position.point] * count, np.full(count, 1 / count)))
+    def _named(self, surface: MixtureObjective, pooled: Pooled, progress: Progress) -> Estimate:
+        point = pooled.point.copy()
+        if DISCOUNT.name in surface.model.choice.names:  # It may have been found at the edge of its range.
+            point = pooled.single.coordinates.point(
+                np.append(pooled.estimate.values[:-1], pooled.estimate.values[-1].clip(0.05, 0.98))
+            )
+        alike = surface.at(surface.point([point] * surface.count, np.zeros((surface.count, surface.traits.shape[1]))))
         if alike is None:
             raise FitError("The kinds have no start: the values are not finite at the pooled weights.")
-        scores, rng = _whitened_scores(pooled, single.demos), np.random.default_rng(self.seed)
-        starts = (replace(alike, membership=_first_guess(scores, count, rng)) for _ in range(RESTARTS))
-        runs = [_em(surface, start, min(_TRIAL_STEPS, self.most), progress) for start in starts]
-        position, steps = max(runs, key=lambda run: run[0].value)
-        position, more = _em(surface, position, min(_EM_STEPS, self.most) - steps, progress)
-        steps += more
-        point = position.point
-        for _ in range(2):  # Newton's steps may change the order of the shares.
-            kinds, shares = surface.split(point)
-            shares = surface.model.population.shares(shares)
-            order = np.argsort(-shares, kind="stable")
-            start = surface.point(list(kinds[order]), shares[order])
-            reached = maximise(surface, start, min(self.most, steps + 200), progress, taken=steps)
-            assert reached is not None
-            optimum = reached
-            point, steps = optimum.position.point, optimum.iterations
-            if (np.diff(surface.model.shares(surface.values(point))) <= 0).all():
-                break
-        return conclude(self.rule, surface, optimum)
+        scores, rng = _whitened_scores(pooled.estimate, surface.demos), np.random.default_rng(self.seed)
+
+        def attempt() -> tuple[Mixed, int]:
+            start = replace(alike, membership=_first_guess(scores, surface.count, rng))
+            position, steps = _em(surface, start, min(_EM_STEPS, self.most), progress)
+            reached = maximise(surface, position.point, min(self.most, steps + 60), progress, loose=True, taken=steps)
+            return (position, steps) if reached is None else (reached.position, reached.iterations)
+
+        best = repeated(attempt, surface.count, surface.demos)
+        return concluded(self.rule, surface, surface.in_order(best.position), best, self.most, progress)
+
+    def _tabular(self, surface: MixtureObjective, pooled: Pooled, progress: Progress) -> Estimate:
+        def curvature(position: Mixed) -> Array:
+            return np.full(len(surface.curved), surface.demos.design.size(surface.demos.weights) / surface.count)
+
+        rest = np.zeros(len(surface.curved))
+        best = by_gradients(surface, pooled, rest, curvature, self.seed, self.most, progress)
+        return with_effects(self.rule, surface, surface.in_order(best.position), best)
+
+
+def _refuse_idle_traits(kinds: Kinds, demos: Demonstrations) -> None:
+    assert kinds.terms is not None and kinds.traits is not None
+    means = (demos.design.pooled(kinds.traits).T / demos.design.panel).T
+    for name, values, own in zip(kinds.terms.names, kinds.traits.T[1:], means.T[1:], strict=True):
+        if not np.ptp(values):
+            raise InputError(f"`membership`: {name!r} is the same for everybody.")
+        if not np.allclose(values, own):
+            raise InputError(f"`membership`: {name!r} differs between the episodes of one person, who is of one kind.")

@@ -9,6 +9,8 @@ import polars as pl
 from ..choice.base import Evaluation, Tally
 from ..data.design import Design
 from ..kernels.jit import Array
+from ..models.population import by_person
+from ..models.switching import Switched
 from ..worlds.base import Demonstrations, Starts
 from .estimate import Estimate
 
@@ -28,8 +30,13 @@ def episode_table(demos: Demonstrations, **columns: Array) -> pl.DataFrame:
     return pl.DataFrame({"episode": demos.labels, "weight": demos.weights, "decisions": demos.lengths, **columns})
 
 
-def membership_columns(membership: Array) -> dict[str, Array]:
-    return {f"kind_{kind + 1}": shares for kind, shares in enumerate(membership)}
+def intention_table(demos: Demonstrations, beliefs: Array) -> pl.DataFrame:
+    episode = np.repeat(np.arange(len(demos.weights)), demos.lengths)
+    step = np.arange(len(episode)) - np.searchsorted(episode, episode)
+    columns = {f"intention_{k + 1}": belief.astype(np.float32) for k, belief in enumerate(beliefs.T)}
+    return pl.DataFrame(
+        {"episode": demos.labels.gather(episode), "step": step, "intention": beliefs.argmax(axis=1) + 1, **columns}
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +56,10 @@ class Record:
     tally: Tally | None = None
     totals: Array | None = None  # 2 × features: the expert's totals an episode, and the model's
     kinds: tuple["Record", ...] = ()  # of a mixture
-    membership: pl.DataFrame | None = None  # and by episode, the posterior of each
+    membership: pl.DataFrame | None = None  # by episode: the posterior of each kind, or the expected random weights
+    intentions: pl.DataFrame | None = None  # by decision
     design: Design = field(default_factory=Design)
+    comparisons: int | float = 0  # among the episodes and decisions
     units: float = 0  # the number of people or, without them, of episodes
     irregularities: pl.DataFrame | None = None
 
@@ -61,33 +70,37 @@ class Record:
             return replace(record, totals=estimate.totals)
         features = estimate.model.reward.features.values
         evaluations = estimate.workings.surface.evaluations(estimate.workings.position)
-        if len(evaluations) == 1:
+        model, position = estimate.model, estimate.workings.position
+        if model.population.is_plain:
             return record._of_context(demos, evaluations[0], features)
+        by_episode, membership = model.infer(estimate.values, evaluations, demos)
+        findings = model.population.findings(model.members(estimate.values)[0], membership)
+        visits = np.sum([evaluation.tally().by_move(demos.world.moves) for evaluation in evaluations], axis=0)
+        whole = replace(
+            record._with_likelihoods(demos, by_episode, position.log_likelihood),
+            tally=Tally.of(visits),
+            membership=by_person(demos, findings),
+        )
+        if model.population.contexts == 1:
+            slope = np.sum([evaluation.pullback().by_reward for evaluation in evaluations], axis=0)
+            return replace(whole, totals=_totals(features, visits, slope, demos))
         kinds = []
-        for evaluation in evaluations:
-            members = demos.weighted(evaluation.weights)
-            share = evaluation.weights / demos.weights
+        for evaluation, share in zip(evaluations, membership, strict=True):
             counts = demos.design.counts(demos.weights) * share
             kind = replace(record, episodes=float(counts.sum()), decisions=float(counts @ demos.lengths))
-            kinds.append(kind._of_context(members, evaluation, features))
-        model = estimate.model
-        by_kind = np.array([evaluation.by_episode for evaluation in evaluations])
-        by_episode, membership = model.population.posterior(
-            model.population_values(estimate.values), by_kind, demos.design
-        )
-        visits = sum(evaluation.tally().by_move(demos.world.moves) for evaluation in evaluations)
-        return replace(
-            record._with_likelihoods(demos, by_episode, estimate.workings.position.log_likelihood),
-            tally=Tally.of(np.asarray(visits)),
-            kinds=tuple(kinds),
-            membership=pl.DataFrame({"episode": demos.labels, **membership_columns(membership)}),
-        )
+            kinds.append(kind._of_context(demos.weighted(demos.weights * (share + 1e-12)), evaluation, features))
+        intentions = intention_table(demos, position.smoothed.beliefs) if isinstance(position, Switched) else None
+        return replace(whole, kinds=tuple(kinds), intentions=intentions)
 
     @classmethod
     def _bare(cls, demos: Demonstrations) -> Self:
         record = cls(*sizes(demos), demos.digest, demos.starts(), demos.notes, demos.gaps)
         return replace(
-            record, design=demos.design, units=demos.design.size(demos.weights), irregularities=demos.irregularities
+            record,
+            design=demos.design,
+            comparisons=count(demos.compared),
+            units=demos.design.size(demos.weights),
+            irregularities=demos.irregularities,
         )
 
     def _with_likelihoods(self, demos: Demonstrations, by_episode: Array, total: float) -> Self:
@@ -104,8 +117,14 @@ class Record:
 
     def _of_context(self, demos: Demonstrations, evaluation: Evaluation, features: Array) -> Self:
         tally = evaluation.tally()
-        expert = tally.by_move(features.shape[1])
-        # The gradient is the expert's visits less the model's.
-        totals = np.array([features @ expert, features @ (expert - evaluation.pullback().by_reward)])
-        record = self._with_likelihoods(demos, evaluation.by_episode, evaluation.total)
-        return replace(record, tally=tally, totals=totals / demos.weights.sum())
+        totals = _totals(features, tally.by_move(features.shape[1]), evaluation.pullback().by_reward, demos)
+        return replace(
+            self._with_likelihoods(demos, evaluation.by_episode, evaluation.total),
+            tally=tally if demos.has_choices else None,
+            totals=totals,
+        )
+
+
+def _totals(features: Array, expert: Array, slope: Array, demos: Demonstrations) -> Array:
+    """The gradient is the expert's visits less the model's."""
+    return np.array([features @ expert, features @ (expert - slope)]) / demos.weights.sum()

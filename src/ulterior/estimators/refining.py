@@ -1,21 +1,22 @@
 """Finding how many nodes of an interpolation, or how wide a corridor, makes the likelihood exact."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..kernels.jit import Array
 from ..options import Progress
 from ..worlds.base import Demonstrations
 from .estimate import Estimate, Estimator
-from .scoring import log_likelihoods
+from .scoring import evaluations
 
 TOLERANCE = 1e-8  # of the mean log-likelihood of an episode, whose errors have either sign
 
 
 def _by_episode(estimate: Estimate, demos: Demonstrations) -> Array:
     model = estimate.model.on(demos.world)
-    contexts = zip(model.reward_values(estimate.values), model.choice_values(estimate.values), strict=True)
-    rule, reward = model.choice.rule, model.reward
-    return np.array([log_likelihoods(demos, rule, reward.by_move(values), known) for values, known in contexts])
+    stride = max(len(model.members(estimate.values)[0]) // 8, 1)
+    return np.array([found.by_episode for found in evaluations(replace(estimate, model=model), demos, stride)])
 
 
 def fine_enough(estimate: Estimate, demos: Demonstrations) -> Demonstrations:

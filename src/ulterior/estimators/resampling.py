@@ -99,9 +99,11 @@ def _newton_draws(
     return found
 
 
-def _refitted_draws(estimator: Estimator, model: Model, demos: Demonstrations, seed: int, draws: Array) -> Array:
+def _refitted_draws(
+    estimator: Estimator, model: Model, demos: Demonstrations, size: int, seed: int, draws: Array
+) -> Array:
     """Whole refits, for the estimators that have no shorter way. A failed one is NaN."""
-    found = np.full((len(draws), len(model.named.names)), np.nan)
+    found = np.full((len(draws), size), np.nan)
     for row, draw in zip(found, draws, strict=True):
         with suppress(FitError):
             estimate = estimator(model, demos.weighted(redrawn(demos.weights, demos.design, seed, draw)), quiet)
@@ -131,7 +133,7 @@ class Bootstrap:
             raise InputError("The bootstrap resamples whole episodes, or people, and needs at least five.")
         require_memory(24.0 * count * len(model.named.names), f"{count:,} bootstrap draws", "Ask for fewer.")
         progress(f"{count} bootstrap draws")
-        run = partial(_refitted_draws, estimator, model, demos, self.seed)
+        run = partial(_refitted_draws, estimator, model, demos, len(estimate.named_values), self.seed)
         if workings is not None and workings.derivatives is not None and isinstance(workings.surface, Objective):
             fitted = workings.surface.coordinates, workings.position.point, workings.derivatives
             run = partial(_newton_draws, model, demos, *fitted, self.seed)
@@ -163,8 +165,7 @@ def _fold(
     estimate = estimator(model, training, quiet, start).evaluated(training)
     row = {"fold": fold + 1, "converged": estimate.diagnostics.trustworthy, "decisions": float(held @ demos.lengths)}
     if estimate.workings is not None:
-        [evaluation] = estimate.workings.surface.evaluations(estimate.workings.position)
-        return row | {"log_likelihood": float(evaluation.by_episode @ held)}
+        return row | {"log_likelihood": float(estimate.workings.surface.by_episode(estimate.workings.position) @ held)}
     values, weights = training.world.behaviour(estimate.learned(demos.starts())).measures(training.weighted(held))[
         "agreement"
     ]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..choice.base import Evaluation
 from ..data.features import Features, Selection
 from ..errors import FitError
 from ..kernels.jit import Array
@@ -9,11 +10,12 @@ from ..models.model import Model
 from ..models.objective import Objective
 from ..rewards.base import GivenReward
 from ..worlds.base import Demonstrations, Parameters
+from .estimate import Estimate
 from .newton import maximise
 
 
-def log_likelihoods(demos: Demonstrations, rule: str, reward: Array, known: Parameters) -> Array:
-    """By episode. A parameter that these episodes call for and that is not `known`, as with gaps, is fitted here."""
+def evaluation(demos: Demonstrations, rule: str, reward: Array, known: Parameters) -> Evaluation:
+    """A parameter that these episodes call for and that is not `known`, as with gaps, is fitted here."""
     choice = demos.choice(rule)
     given = GivenReward(demos.world, Features(demos.world, Selection(())), np.array(reward))
     objective = Objective(
@@ -25,4 +27,11 @@ def log_likelihoods(demos: Demonstrations, rule: str, reward: Array, known: Para
     position = objective.weighted(np.zeros_like(demos.weights)).at(point)
     if position is None:
         raise FitError("The values are not finite for this reward.")
-    return position.evaluation.by_episode
+    return position.evaluation
+
+
+def evaluations(estimate: Estimate, demos: Demonstrations, stride: int = 1) -> list[Evaluation]:
+    """Under each member of the population, or under some that are spread among them."""
+    model = estimate.model
+    members = model.members(estimate.values)[0][::stride]
+    return [evaluation(demos, model.choice.rule, *model.acting(member)) for member in members]

@@ -16,22 +16,22 @@ from ..errors import InputError
 from ..estimators.estimate import Diagnostics, Estimate, Uncertainty
 from ..estimators.record import Record
 from ..kernels.jit import Array
-from ..models.model import Kinds, Model, Population, Prior
+from ..models.model import Model, Prior
 from ..options import Options
 from ..rewards.base import LinearReward, Reward
 from ..rewards.neural import NeuralReward
 from ..rewards.steps import StepReward
 from ..rewards.tabular import TabularReward
 from ..worlds.base import BaseWorld, Starts
-from . import older, worlds
+from . import older, populations, worlds
 from .keys import SELECTION, pick, rebuilt
 
 _DIAGNOSTICS = "converged reason iterations bounded determined certificate measures rounds candidates folds notes"
-_UNCERTAINTY = "covariances added draws profiles"
+_UNCERTAINTY = "covariances added draws profiles posterior"
 _APPRENTICE = "shares weights policy step move visits"
 _RECORD = (
     "episodes decisions digest notes gaps log_likelihood uniform_log_likelihood by_episode least_likely totals "
-    "membership units irregularities"
+    "membership intentions comparisons units irregularities"
 )
 _REWARDS: dict[str, tuple[type[Reward], str]] = {
     "linear": (LinearReward, ""),
@@ -87,7 +87,7 @@ def save(saved: Saved, world: BaseWorld, path: FilePath) -> None:
         "world": worlds.write(world, reward.features.selection),
         "reward": _write_reward(reward),
         "choice": _write_choice(model.choice),
-        "kinds": model.population.contexts,
+        **populations.write(model.population),
         "prior": pick(model.prior, "ridge penalty"),
         "fixed": model.fixed,
         "method": estimate.method,
@@ -129,8 +129,7 @@ def _read(document: Document, options: Options) -> Saved:
         function, policy = simulators.read_trained(document["trained"])
         reward = replace(reward, function=function)
     choice = _read_choice(document["choice"], values[len(reward.start) :])
-    population = Population() if document["kinds"] == 1 else Kinds(document["kinds"])
-    model = Model(reward, choice, population, Prior(**document["prior"]), document["fixed"])
+    model = Model(reward, choice, populations.read(document), Prior(**document["prior"]), document["fixed"])
     diagnostics, uncertainty = Diagnostics(**document["diagnostics"]), Uncertainty(**document["uncertainty"])
     if any(np.shape(matrix) != (len(model.named.names),) * 2 for matrix in uncertainty.covariances.values()):
         raise ValueError("the errors do not match the parameters")

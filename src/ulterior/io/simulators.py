@@ -48,7 +48,7 @@ def write_trained(reward: StepReward, pilot: Pilot) -> Document:
     function, evidence = reward.function, pilot.evidence
     assert function is not None
     return {
-        "reward": {**_write_viewing(function.step, "layers"), **pick(function, "absorbing discount")},
+        "reward": {**_write_viewing(function.step, "layers"), **pick(function, "absorbing discount unit")},
         "ending": function.last and _write_viewing(function.last, "layers"),
         "agent": _write_viewing(pilot.agent, "layers"),
         "judge": _write_viewing(pilot.judge, "horizon"),
@@ -62,7 +62,9 @@ def write_trained(reward: StepReward, pilot: Pilot) -> Document:
 def read_trained(section: Document) -> tuple[LearnedReward, Pilot]:
     reward, ending, traces = section["reward"], section.get("ending"), section.get("traces")
     last = None if ending is None else _read_network(ending)
-    function = LearnedReward(_read_network(reward), reward["discount"], reward["absorbing"], last)
+    function = LearnedReward(
+        _read_network(reward), reward["discount"], reward["absorbing"], last, reward.get("unit", 1.0)
+    )
     judge = Judge(_read_view(section["judge"]), section["judge"]["horizon"])
     evidence = None if traces is None else Evidence(Traces(**traces), **section.get("held_out", {}))
     agent = Agent(*_read_network(section["agent"]))

@@ -5,17 +5,28 @@ elimination and its reverse, and agrees with it to about eight digits.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from ..choice.base import Derivatives, Evaluation
+from ..choice.base import Derivatives
 from ..errors import FitError
 from ..kernels.jit import Array
 from ..worlds.base import Demonstrations
 
-Probe: TypeAlias = Callable[[Array], tuple[Array, Evaluation] | None]  # a point's gradient and evaluation
 _EDGE = "The weights came to the very edge of those whose values are finite."
+
+
+class Parts(Protocol):
+    """Of a log-likelihood, as an `Evaluation` has them."""
+
+    @property
+    def by_episode(self) -> Array: ...
+
+    def distinct_shares(self) -> tuple[Array, Array]: ...
+
+
+Probe: TypeAlias = Callable[[Array], tuple[Array, Parts] | None]  # a point's gradient, and its likelihood's parts
 
 
 class _Known(NamedTuple):
@@ -31,6 +42,12 @@ class Differences:
         self._last: _Known | None = None
         self._exact: _Known | None = None
         self._age = 0  # rough answers since the information was last measured
+
+    def carried(self) -> "Differences":
+        """For a function that is nearly the same. Its gradients are not to be compared with this one's."""
+        other = Differences()
+        other._last = self._last and self._last._replace(weights=np.empty(0))
+        return other
 
     def at(self, probe: Probe, point: Array, gradient: Array, demos: Demonstrations, exact: bool) -> Derivatives:
         self._age += 1

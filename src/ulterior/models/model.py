@@ -4,15 +4,14 @@ The vector holds each *context*'s parameters in turn, first its reward's and the
 the population's. All are in the user's own units.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..choice.base import DISCOUNT, Choice
-from ..data.design import Design
+from ..choice.base import DISCOUNT, Choice, Evaluation
 from ..data.features import finite_weight, position
 from ..data.sources import NEXT
 from ..data.tables import key
@@ -20,59 +19,7 @@ from ..errors import InputError
 from ..kernels.jit import Array
 from ..rewards.base import Reward
 from ..worlds.base import BaseWorld, Demonstrations
-
-
-@dataclass(frozen=True)
-class Population:
-    """Everybody is alike: there is one context."""
-
-    @property
-    def contexts(self) -> int:
-        return 1
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """Of its own parameters."""
-        return ()
-
-    def name_in(self, context: int, name: str) -> str:
-        return name
-
-    def shares(self, values: Array) -> Array:
-        """Of each context, given the population's parameters."""
-        return np.ones(1)
-
-    def posterior(self, values: Array, by_context: Array, design: Design) -> tuple[Array, Array]:
-        """From contexts × episodes of log-likelihoods: each episode's, and each context's probability for it.
-
-        A person's episodes share one context, and so have equal parts of one log-likelihood.
-        """
-        if self.contexts == 1:
-            return by_context[0], np.ones_like(by_context)
-        joint = np.log(self.shares(values))[:, None] + design.pooled(by_context.T).T
-        totals = np.logaddexp.reduce(joint)
-        return totals / design.panel, np.exp(joint - totals)
-
-
-@dataclass(frozen=True)
-class Kinds(Population):
-    """Each episode comes from one of a few kinds. The parameters are the shares of all but the first."""
-
-    count: int
-
-    @property
-    def contexts(self) -> int:
-        return self.count
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(f"share(kind_{kind + 1})" for kind in range(1, self.count))
-
-    def name_in(self, context: int, name: str) -> str:
-        return f"kind_{context + 1}:{name}"
-
-    def shares(self, values: Array) -> Array:
-        return np.append(1 - values.sum(), values)
+from .population import Inferred, Population
 
 
 class Prior(NamedTuple):
@@ -96,6 +43,7 @@ class Named(NamedTuple):
     is_weight: Array
     is_fixed: Array
     is_share: Array  # whether it lies between 0 and 1
+    is_spread: Array  # or is only never negative
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,13 +109,17 @@ class Model:
                 slot < self.reward_size,
                 name in self.fixed,
                 name in self._shares,
+                False,
             )
             for context in range(population.contexts)
             for name, slot in self.slots.items()
         ]
         first = population.contexts * self.width
-        rows += [(name, first + i, False, False, True) for i, name in enumerate(population.names)]
-        names, positions, *flags = zip(*rows, strict=True) if rows else ((),) * 5
+        rows += [
+            (name, first + i, False, name in self.fixed, within == "share", within == "spread")
+            for i, (name, within) in enumerate(population.ranges.items())
+        ]
+        names, positions, *flags = zip(*rows, strict=True) if rows else ((),) * 6
         return Named(names, np.array(positions, int), *(np.array(flag, bool) for flag in flags))
 
     @property
@@ -180,7 +132,8 @@ class Model:
     @property
     def single(self) -> Self:
         """The model of one context."""
-        return replace(self, population=Population())
+        fixed = {name: value for name, value in self.fixed.items() if name in self.slots}
+        return replace(self, population=Population(), fixed=fixed)
 
     def by_context(self, values: Array) -> Array:
         """Contexts × parameters."""
@@ -197,5 +150,18 @@ class Model:
     def population_values(self, values: Array) -> Array:
         return values[self.population.contexts * self.width :]
 
-    def shares(self, values: Array) -> Array:
-        return self.population.shares(self.population_values(values))
+    def members(self, values: Array) -> tuple[Array, Array]:
+        return self.population.members(self.by_context(values), self.population_values(values))
+
+    def shares(self, values: Array, weights: Array) -> Array:
+        """Of each member, among episodes with these weights."""
+        shares = np.exp(self.members(values)[1])
+        return shares[:, 0] if shares.shape[1] == 1 else shares @ weights / weights.sum()
+
+    def infer(self, values: Array, evaluations: Sequence[Evaluation], demos: Demonstrations) -> Inferred:
+        return self.population.infer(self.by_context(values), self.population_values(values), evaluations, demos)
+
+    def acting(self, member: Array) -> tuple[Array, dict[str, float]]:
+        """One member's reward by move, and its rule's parameters."""
+        rule = dict(zip(self.choice.names, member[self.reward_size :].tolist(), strict=True))
+        return self.reward.by_move(member[: self.reward_size]), rule

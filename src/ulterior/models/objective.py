@@ -60,6 +60,10 @@ class Surface(ABC, Generic[P]):
         """Each context's, weighted by the episodes that belong to it."""
 
     @abstractmethod
+    def by_episode(self, position: P) -> Array:
+        """Each one's log-likelihood."""
+
+    @abstractmethod
     def on(self, demos: Demonstrations) -> Self:
         """In the same coordinates, for other demonstrations."""
 
@@ -95,6 +99,7 @@ class Objective(Surface[Evaluated]):
         self.likelihood = demos.likelihood(model.choice)
         self._expansion = self._expand()
         self._differences = Differences()
+        self._centre = np.append(model.reward.centre, np.zeros(len(model.choice.parameters)))
         self._take_prior()
         if self._expansion is not None:
             self.joint = self._expansion.joint
@@ -116,7 +121,6 @@ class Objective(Surface[Evaluated]):
     def _take_prior(self) -> None:
         model, free = self.model, self.coordinates.free
         rule = np.zeros(len(model.choice.parameters))
-        self._centre = np.append(model.reward.centre, rule)
         self._precision = np.zeros(model.width)
         self._precision[free] = np.append(model.prior.precision(model.reward), rule)[free]
         self._steadiness = self.steady * (np.arange(len(free)) < self.coordinates.weights)
@@ -127,14 +131,29 @@ class Objective(Surface[Evaluated]):
         other.demos = self.demos.weighted(weights)
         return other
 
-    def with_prior(self, prior: Prior) -> Self:
+    def with_prior(self, prior: Prior, effects_about: Array | None = None) -> Self:
+        """The parameters that have no name may be pulled towards those of some values."""
         other = copy.copy(self)
+        if effects_about is not None:
+            other._centre = effects_about.copy()
+            other._centre[self.model.named.positions] = 0
         other.model = replace(self.model, prior=prior)
         other._take_prior()
         return other
 
     def on(self, demos: Demonstrations) -> Self:
-        return type(self)(self.model.arriving_in(demos.world), demos, self.coordinates, self.steady)
+        other = type(self)(self.model.arriving_in(demos.world), demos, self.coordinates, self.steady)
+        other._centre = self._centre
+        return other
+
+    @property
+    def is_expanded(self) -> bool:
+        """Whether its second derivatives are exact, and cheap."""
+        return self._expansion is not None
+
+    def is_in_range(self, point: Array) -> bool:
+        shares = [parameter.is_share for parameter in self.model.choice.parameters]
+        return not any(shares) or bool((np.abs(self.values(point)[self.model.reward_size :][shares] - 0.5) < 0.5).all())
 
     def values(self, point: Array) -> Array:
         return self.coordinates.values(point)
@@ -147,10 +166,16 @@ class Objective(Surface[Evaluated]):
     def prior_information(self) -> Array:
         return self.jacobian.T * self._precision @ self.jacobian + np.diag(self._steadiness)
 
-    def _penalty(self, point: Array, values: Array) -> float:
+    @property
+    def precision(self) -> Array:
+        """The diagonal of that, where nothing is stretched."""
+        return self._precision[self.coordinates.free] / self.coordinates.scale**2 + self._steadiness
+
+    def penalty(self, point: Array, values: Array | None = None) -> float:
+        values = self.values(point) if values is None else values
         return float(self._precision @ (values - self._centre) ** 2 + self._steadiness @ point**2) / 2
 
-    def _prior_gradient(self, point: Array) -> Array:
+    def prior_gradient(self, point: Array) -> Array:
         by_value = self._precision * (self.values(point) - self._centre)
         return -self.coordinates.pullback(by_value) - self._steadiness * point
 
@@ -165,7 +190,7 @@ class Objective(Surface[Evaluated]):
             evaluation = self.likelihood.evaluate(rewards[0] + self.offset, values[size:], weights, rough)
         if evaluation is None or not np.isfinite(evaluation.total):
             return None
-        return Evaluated(point, evaluation.total - self._penalty(point, values), evaluation.total, evaluation, pullback)
+        return Evaluated(point, evaluation.total - self.penalty(point, values), evaluation.total, evaluation, pullback)
 
     def reweighed(self, position: Evaluated) -> Evaluated:
         """A position that was evaluated under other weights, under these."""
@@ -176,6 +201,9 @@ class Objective(Surface[Evaluated]):
     def evaluations(self, position: Evaluated) -> list[Evaluation]:
         return [position.evaluation]
 
+    def by_episode(self, position: Evaluated) -> Array:
+        return position.evaluation.by_episode
+
     def _likelihood_gradient(self, position: Evaluated, rough: float = 0.0) -> Array:
         if self._expansion is not None:
             return self._expansion.gradient(position.evaluation, rough)
@@ -184,7 +212,7 @@ class Objective(Surface[Evaluated]):
         return self.coordinates.pullback(np.append(position.pullback(slope.by_reward[None]), slope.by_parameter))
 
     def gradient(self, position: Evaluated, rough: float = 0.0) -> Array:
-        return self._likelihood_gradient(position, rough) + self._prior_gradient(position.point)
+        return self._likelihood_gradient(position, rough) + self.prior_gradient(position.point)
 
     def _probe(self, point: Array) -> tuple[Array, Evaluation] | None:
         position = self.at(point)
@@ -199,7 +227,7 @@ class Objective(Surface[Evaluated]):
             found = self._differences.at(self._probe, point, gradient, self.demos, exact=rough == 0)
         prior = self.prior_information
         return Derivatives(
-            found.gradient + self._prior_gradient(point),
+            found.gradient + self.prior_gradient(point),
             found.information + prior,
             found.scores,
             None if found.outer_product is None else found.outer_product + prior,

@@ -1,6 +1,6 @@
 """A result's reward, and the behaviour that follows from it. The world does whatever differs by its kind."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -14,16 +14,21 @@ from ..data.features import Features
 from ..data.formats import TableLike
 from ..data.reader import Reader
 from ..data.sources import Rows
+from ..data.tables import key
 from ..errors import InputError
 from ..estimators.record import Record
 from ..kernels.jit import Array
 from ..machine import require_unforked
+from ..models.intentions import Intentions
+from ..models.population import Kinds
 from ..options import Options
-from ..worlds.base import BaseWorld, Behaviour, RewardLike, Starts, in_turn
+from ..worlds.base import BaseWorld, Behaviour, Parameters, RewardLike, Starts, in_turn
 from ..worlds.network.routes import Routes
 from ..worlds.tabular.planning import Plan
+from ..worlds.tabular.switching import SwitchingBehaviour
 from . import insight
 from .estimates import Estimates
+from .propagation import around
 
 if TYPE_CHECKING:
     from ..worlds.simulator.spaces import Raw
@@ -41,6 +46,29 @@ class Behaving(Estimates):
         return self._behaviour
 
     @property
+    def _alike(self) -> Behaviour:
+        """For questions whose answer at the mean weights is not their mean answer."""
+        self.require_alike("behaviour")
+        return self.behaviour
+
+    def switching_at(self, values: Array) -> tuple[Array, Parameters] | None:
+        """If intentions switch: their rewards, and the chain between them."""
+        model = self.model
+        if not isinstance(model.population, Intentions):
+            return None
+        rewards = np.array([model.acting(member)[0] for member in model.by_context(values)])
+        return rewards, {"chain": model.population.chain(model.population_values(values))}
+
+    @property
+    def behaviours(self) -> list[Behaviour]:
+        """What forecasts are made of: one for each kind."""
+        switching = self.switching_at(self.estimate.values)
+        if switching is None:
+            return [kind.behaviour for kind in self.kinds] if self.is_mixture else [self.behaviour]
+        learned = self.kinds[0].behaviour.learned._replace(reward=switching[0], parameters=switching[1])
+        return [SwitchingBehaviour(self.world, learned)]
+
+    @property
     def reward(self) -> "Array | Raw":
         """The reward of each move, in the order of `rewards()`.
 
@@ -56,7 +84,7 @@ class Behaving(Estimates):
         """The reward as a table.
 
         Returns:
-            Each state and action, or each turn, with its reward.
+            Each state and action, or each turn, with its reward; under a posterior, also its 95% interval.
 
         Example:
             >>> model.rewards().columns
@@ -64,7 +92,11 @@ class Behaving(Estimates):
         """
         reward = self.reward
         pairs = self.world.pairs
-        return pairs.with_columns(reward=np.array(reward)).drop_nulls(pairs.columns[-1])
+        table = pairs.with_columns(reward=np.array(reward))
+        if self.estimate.uncertainty.posterior is not None:
+            _, low, high = around(self, lambda values: self.model.acting(values)[0], 0.95)
+            table = table.with_columns(low=low, high=high)
+        return table.drop_nulls(pairs.columns[-1])
 
     def places(self) -> pl.DataFrame:
         """Rank a tabular world's states by `preference`: the log of Σ exp r over their actions.
@@ -94,7 +126,7 @@ class Behaving(Estimates):
             >>> round(model.occupancy()["share"].sum(), 6)
             1.0
         """
-        return self.behaviour.occupancy()
+        return self._alike.occupancy()
 
     def _reward_of(self, features: Array, moves: Array | None = None) -> Array:
         self.require_one_kind("reward")
@@ -186,15 +218,29 @@ class Behaving(Estimates):
             [0, 1, 2]
         """
         values = {**(attributes or {}), **more}
+        self.refuse_membership(values)
         for name in values:
             self.world.attribute(name)
         changes = {name: _literal(value) for name, value in values.items()}
         return self.on(self.world.changed(Options(set=changes), Reader())) if values else self
 
+    def refuse_membership(self, changed: Iterable[str]) -> None:
+        population = self.model.population
+        terms = population.terms if isinstance(population, Kinds) else None
+        for name in changed:
+            if terms is not None and key(name) in map(key, terms.mentions):
+                raise InputError(f"{name!r} bears on the kinds' shares, and those stay as the fitted people had them.")
+
     def for_demand(self, options: Options, reader: Reader) -> tuple[Self, Options]:
         """If a table of demand says who travels: the fit for them in place of its own trips, and the other options."""
         travellers = self.kinds[0].behaviour.travellers(options, reader)
-        return (self, options) if travellers is None else (self.moved(*travellers), options.replacing(demand=None))
+        if travellers is None:
+            return self, options
+        if self.model.members(self.estimate.values)[1].shape[1] > 1:
+            raise InputError(
+                "With `membership`, the kinds' shares are those of the fitted people. Give `demand` no attributes."
+            )
+        return self.moved(*travellers), options.replacing(demand=None)
 
     def moved(self, world: BaseWorld, starts: Starts) -> Self:
         """In a world that is ready for its reward."""
@@ -206,6 +252,13 @@ class Behaving(Estimates):
         reward.features.values  # noqa: B018 (a missing feature is named now)
         values = np.concatenate([*contexts, model.population_values(values)])
         estimate = replace(self.estimate, model=replace(model, reward=reward), values=values, policy=None)
+        posterior = estimate.uncertainty.posterior
+        if posterior is not None and not model.reward.is_named:
+            # Each effect is carried to its place in the new world, so their numbers show where.
+            places = model.reward.on(world, 1.0 + np.arange(model.reward_size))[1].astype(int)
+            places = np.append(places, 1 + np.arange(model.reward_size, model.width))
+            posterior = np.pad(posterior, [(0, 0), (0, 0), (1, 0)])[..., places]
+            estimate = replace(estimate, uncertainty=replace(estimate.uncertainty, posterior=posterior))
         return replace(self, estimate=estimate, record=_carried(self.record, starts))
 
     def plan(self, reward: RewardLike | None = None) -> Plan:
@@ -221,7 +274,7 @@ class Behaving(Estimates):
             >>> model.plan().values.shape
             (36,)
         """
-        return self.behaviour.plan(reward)
+        return self._alike.plan(reward)
 
     def policy(self, observations: "TableLike | Array | None" = None) -> pl.DataFrame:
         """π(a | s) at each state; for `apprenticeship`, its mixture as one stochastic policy.
@@ -236,7 +289,7 @@ class Behaving(Estimates):
             >>> model.policy().columns
             ['state', 'action', 'probability']
         """
-        return self.behaviour.policy() if observations is None else self.behaviour.policy_at(observations)
+        return self._alike.policy() if observations is None else self.behaviour.policy_at(observations)
 
     def mixed_policy(self) -> pl.DataFrame:
         """The deterministic policies that `apprenticeship` mixes.
@@ -269,7 +322,7 @@ class Behaving(Estimates):
             >>> driving.routes(by="node").best(0, 2)["node"].to_list()
             [0, 1, 2]
         """
-        return self.behaviour.routes(by)
+        return self._alike.routes(by)
 
     def simulate(self, episodes: int, *, steps: int | None = None, seed: int | None = None) -> pl.DataFrame:
         """Draw episodes or trips, with starts and lengths (or destinations) drawn from the demonstrations'.
@@ -290,13 +343,19 @@ class Behaving(Estimates):
             raise InputError("Simulate a whole number of episodes, at least 1.")
         if steps is not None:
             Options(steps=steps).whole("steps", least=1)
-        if not self.is_mixture:
-            return self.behaviour.simulate(episodes, seed, steps)
-
-        def of_kind(kind: int, count: int, seed: int) -> pl.DataFrame:
-            return self.kinds[kind].simulate(count, steps=steps, seed=seed)
-
-        return in_turn(of_kind, np.array(self.shares), episodes, seed)
+        if self.has_random_weights:
+            members, shares = (
+                self.model.members(self.estimate.values)[0],
+                self.model.shares(self.estimate.values, np.ones(1)),
+            )
+            fits = [replace(self, estimate=self.estimate.as_member(member)) for member in members]
+        elif len(self.behaviours) == 1:
+            return self.behaviours[0].simulate(episodes, seed, steps)
+        else:
+            fits, shares = list(self.kinds), np.array(self.shares)
+        return in_turn(
+            lambda which, count, seed: fits[which].simulate(count, steps=steps, seed=seed), shares, episodes, seed
+        )
 
 
 def _literal(value: float | str) -> str:

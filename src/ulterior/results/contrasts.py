@@ -31,6 +31,14 @@ class _Values(NamedTuple):
         return None if name[:1] == "[" else self.points[position(name, self.names)]
 
 
+def evaluated(text: str, names: tuple[str, ...], points: Array) -> Array:
+    """An expression, or a name however awkward, at parameters × points."""
+    value = points[names.index(text)] if text in names else parse(text)(_Values(names, points))
+    if not isinstance(value, np.ndarray):
+        raise InputError(f"{text!r} is text, not a number.")
+    return np.broadcast_to(value, points.shape[1])
+
+
 class Contrasts(NamedTuple):
     named: Named
     values: Array
@@ -40,10 +48,7 @@ class Contrasts(NamedTuple):
         return f"`{text.strip()}`" if text.strip() in self.named.names else text
 
     def _at(self, text: str, points: Array) -> Array:
-        value = parse(text)(_Values(self.named.names, points))
-        if not isinstance(value, np.ndarray):
-            raise InputError(f"{text!r} is text, not a number.")
-        return np.broadcast_to(value, points.shape[1])
+        return evaluated(text, self.named.names, points)
 
     def _linearised(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """The expressions' values, and their covariance to first order."""

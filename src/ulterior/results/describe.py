@@ -10,7 +10,13 @@ from ..data.plain import plain
 from .behaving import Behaving
 from .summary import Summary, cell, rounded
 
-_METHODS = {"causal": "causal likelihood", "maxent": "maximum-entropy likelihood", "sampled": "sampled maximum entropy"}
+_METHODS = {
+    "causal": "causal likelihood",
+    "maxent": "maximum-entropy likelihood",
+    "sampled": "sampled maximum entropy",
+    "posterior": "sampling its posterior",
+    "preferences": "the likelihood of comparisons",
+}
 
 
 def method_name(method: str) -> str:
@@ -21,9 +27,12 @@ def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
     record, model, diagnostics = fit.record, fit.model, fit.estimate.diagnostics
     yield fit.world.name, fit.world.outline
     yield from fit.kinds[0].behaviour.facts()
-    if record.episodes:
+    if record.comparisons:
+        yield "comparisons", record.comparisons
+    if record.episodes > record.comparisons:
+        episodes, decisions = record.episodes - record.comparisons, record.decisions - record.comparisons
         people = "" if record.design.person is None else f"{record.units:,.0f} people, "
-        yield "data", f"{people}{cell(record.episodes)} episodes, {cell(record.decisions)} decisions"
+        yield ("data", f"{people}{cell(episodes)} episodes, {cell(decisions)} decisions")
     if record.log_likelihood is not None:
         uniform = record.uniform_log_likelihood
         beside = "" if uniform is None else f" (uniform choice: {uniform:,.4f})"
@@ -47,7 +56,7 @@ def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
 
 def _tables(fit: Behaving) -> Iterator[tuple[str, pl.DataFrame]]:
     reward, uncertainty = fit.model.reward, fit.estimate.uncertainty
-    intervals = ""
+    intervals, unit = "", fit.model.population.unit
     if uncertainty.covariances:
         widened = "" if uncertainty.added is None else ", widened"
         intervals = f", with 95% intervals ({fit.uncertainty().kind}{widened})"
@@ -56,23 +65,28 @@ def _tables(fit: Behaving) -> Iterator[tuple[str, pl.DataFrame]]:
     for number, (kind, share) in enumerate(zip(fit.kinds, fit.shares, strict=True), 1):
         if kind.weights:
             caption = "Weights of the linear part" if not reward.is_named else "Weights"
-            caption = f"Kind {number}, a share of {share:.4f}" if fit.is_mixture else caption
+            caption = "Mean weights" if fit.has_random_weights else caption
+            caption = f"{unit.capitalize()} {number}, a share of {share:.4f}" if fit.is_mixture else caption
             yield caption + intervals, rounded(kind.weight_table())
     if fit.parameters:
         yield "Other parameters", rounded(fit.parameter_table())
     if fit.weights and fit.record.totals is not None:
-        yield "Feature totals an episode", rounded(fit.feature_counts)
+        yield (
+            f"Feature totals {'a preferred' if fit.record.comparisons == fit.record.episodes > 0 else 'an'} episode",
+            rounded(fit.feature_counts),
+        )
     if highlight := fit.kinds[0].behaviour.highlight():
         yield highlight
     if fit.candidates is not None:
-        yield "Numbers of kinds; the lowest BIC is best", fit.candidates
+        best = "the lowest BIC" if "bic" in fit.candidates else "the highest held-out log-likelihood"
+        yield f"Numbers of {fit.candidates.columns[0]}; {best} is best", fit.candidates
 
 
 def describe(fit: Behaving) -> Summary:
     diagnostics = fit.estimate.diagnostics
-    subject = (
-        f"{len(fit.kinds)} kinds of demonstrator" if fit.is_mixture else f"{fit.model.reward.kind.capitalize()} reward"
-    )
+    subject = f"{fit.model.reward.kind.capitalize()} reward{' with random weights' * fit.has_random_weights}"
+    if fit.is_mixture:
+        subject = f"{len(fit.kinds)} {'kinds of demonstrator' if fit.record.intentions is None else 'intentions'}"
     state = "Converged" if fit.converged else "Ended" if fit.trustworthy else "NOT CONVERGED"
     reason = diagnostics.reason
     if reason.startswith("undetermined, "):
@@ -92,7 +106,7 @@ def _estimates(fit: Behaving) -> dict[str, object]:
     names = fit.model.named.names
     every, tests = np.ones(len(names), bool), fit.coefficients()
     errors = {"std_errors": fit.standard, "robust_std_errors": "robust", "outer_product_std_errors": "outer_product"}
-    if fit.estimate.uncertainty.draws is not None:
+    if "bootstrap" in fit.estimate.uncertainty.covariances:
         errors["bootstrap_std_errors"] = "bootstrap"
     return {
         "weights": fit.weights,
@@ -135,6 +149,7 @@ def to_dict(fit: Behaving) -> dict[str, Any]:
     optional = {
         "certificate": fit.certificate or None,
         "penalty": fit.model.prior.penalty or None,
+        "comparisons": record.comparisons or None,
         "folds": diagnostics.folds,
         "candidates": diagnostics.candidates,
     }

@@ -13,8 +13,8 @@ from .contrasts import Contrasts
 from .intervals import Interval, Spread, Test
 from .parts import Parts
 
-ERRORS = ("hessian", "robust", "outer_product", "bootstrap")
-_HEADINGS = {"hessian": "std_error", "robust": "robust", "bootstrap": "bootstrap"}
+ERRORS = ("hessian", "robust", "outer_product", "bootstrap", "posterior")
+_HEADINGS = {"hessian": "std_error", "robust": "robust", "bootstrap": "bootstrap", "posterior": "std_error"}
 
 
 class Estimates(Parts):
@@ -49,6 +49,8 @@ class Estimates(Parts):
     @property
     def standard(self) -> str:
         """The kind of the standard errors. The Hessian's mean nothing under sampling weights."""
+        if self.estimate.uncertainty.posterior is not None:
+            return "posterior"
         return "robust" if self.record.design.is_weighted else "hessian"
 
     def error_vector(self, kind: str) -> Array:
@@ -62,7 +64,7 @@ class Estimates(Parts):
         """The weights' standard errors. They are joint with every other parameter.
 
         Args:
-            kind: "hessian", "robust", "outer_product" or "bootstrap". By default those of `std_errors`.
+            kind: "hessian", "robust", "outer_product", "bootstrap" or "posterior". By default those of `std_errors`.
 
         Returns:
             An error by feature, or None where there is none.
@@ -102,6 +104,7 @@ class Estimates(Parts):
         named = self.model.named
         bounds = self.uncertainty(level, kind).bounds(self.estimate.named_values)
         bounds[:, named.is_share] = bounds[:, named.is_share].clip(0, 1)
+        bounds[:, named.is_spread] = bounds[:, named.is_spread].clip(0)
         for name, ends in self.estimate.uncertainty.profiles.items():
             if level == 0.95 and kind is None and self.record.design.is_plain:
                 bounds[:, named.names.index(name)] = ends
@@ -185,7 +188,9 @@ class Estimates(Parts):
         spread, values, named = self.uncertainty(), self.estimate.named_values, self.model.named
         errors = np.sqrt(np.diag(spread.covariance))
         # For the others, 0 is the edge of their range, where this test does not hold.
-        z = np.divide(values, errors, out=np.full(len(values), np.nan), where=~named.is_share & (errors > 0))
+        z = np.divide(
+            values, errors, out=np.full(len(values), np.nan), where=~named.is_share & ~named.is_spread & (errors > 0)
+        )
         low, high = self.bounds()
         columns = {
             "estimate": values.copy(),

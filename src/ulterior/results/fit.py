@@ -8,15 +8,19 @@ from ..data.formats import TableLike
 from ..data.reader import Names, Reader
 from ..io import schema
 from ..worlds.base import Demonstrations
+from ..worlds.preferences import Preferences
 from .acting import Acting
+from .asking import Asking
 from .describe import describe, to_dict
+from .drawn import Drawn
 from .exporting import Exporting
+from .people import People
 from .score import Score, score
 from .summary import Shown, Summary
 from .traffic import Traffic
 
 
-class Fit(Acting, Exporting, Traffic, Shown):
+class Fit(Acting, Asking, Drawn, Exporting, People, Traffic, Shown):
     """A fitted model, its world, and the evidence for it: what `fit` and `load` return.
 
     It is immutable, threads may share it, and it may be copied and pickled. Its tables are Polars data frames.
@@ -47,6 +51,7 @@ class Fit(Acting, Exporting, Traffic, Shown):
         self,
         demos: DemosLike,
         *,
+        preferences: "TableLike | None" = None,
         attributes: "TableLike | None" = None,
         drop_invalid: bool = False,
         columns: Names | None = None,
@@ -56,6 +61,7 @@ class Fit(Acting, Exporting, Traffic, Shown):
 
         Args:
             demos: As for `fit`. They are read under the model's column names and bins.
+            preferences: Comparisons between them, to score in place of their choices.
             attributes: As for `fit`, if the reward needs any that `demos` lacks.
             drop_invalid: As for `fit`.
             columns: Other names for this table's columns.
@@ -69,7 +75,11 @@ class Fit(Acting, Exporting, Traffic, Shown):
             >>> round(model.score(demos).log_likelihood - model.log_likelihood, 6) == 0
             True
         """
-        return score(self, self.read(demos, columns, encoding, attributes=attributes, drop_invalid=drop_invalid))
+        episodes = self.read(demos, columns, encoding, attributes=attributes, drop_invalid=drop_invalid)
+        if preferences is not None:
+            self.require_alike("preferences")
+            episodes = Preferences.of(episodes, Reader(None, self.columns, encoding)(preferences, "preferences"))
+        return score(self, episodes)
 
     def summary(self) -> Summary:
         return describe(self)

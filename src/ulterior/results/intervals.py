@@ -52,8 +52,11 @@ class Spread(NamedTuple):
             raise InputError(
                 f"This fit has no {kind!r} errors. It has: {listing(known) or 'none; fit it with `bootstrap=200`'}."
             )
-        order = ("bootstrap", "robust", "hessian") if episodes >= max(30, 5 * size) else ("hessian", "bootstrap")
+        order: tuple[str, ...] = (
+            ("bootstrap", "robust", "hessian") if episodes >= max(30, 5 * size) else ("hessian", "bootstrap")
+        )
         order = order if is_plain else ("bootstrap", "robust")
+        order = ("posterior", *order)
         kind = kind or next((kind for kind in order if kind in known), "hessian" if is_plain else "robust")
         covariance = known.get(kind, np.full((size, size), np.nan))
         tail = (1 + level) / 2
@@ -66,7 +69,7 @@ class Spread(NamedTuple):
         if uncertainty.added is not None:
             return cls(kind, covariance + uncertainty.added, quantile, level, None, freedom, inflation)
         # With few episodes, the draws' own percentiles lie too close together.
-        draws = uncertainty.draws if kind == "bootstrap" and episodes >= 30 else None
+        draws = uncertainty.draws if kind == "posterior" or (kind == "bootstrap" and episodes >= 30) else None
         return cls(kind, covariance, quantile, level, draws, freedom, inflation)
 
     def p_values(self, z: Array) -> Array:
@@ -92,7 +95,7 @@ class Spread(NamedTuple):
         covariance = np.where(is_fixed | is_fixed[:, None], 0, self.covariance) * self.quantile**2
         lead = b * b - covariance[bottom, bottom]
         middle = a * b - covariance[top, bottom]
-        if lead <= 0:
+        if lead <= 0 and self.kind != "posterior":
             return Interval(float(a / b), -np.inf, np.inf)
         if self.draws is not None and not np.isnan(middle):
             low, high = self.percentiles(self.draws[:, top] / self.draws[:, bottom])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from ..data.features import Features
@@ -12,6 +13,7 @@ from ..errors import InputError
 from ..estimators.estimate import Estimate
 from ..estimators.record import Record
 from ..models.model import Model
+from ..models.random import Random
 from ..worlds.base import BaseWorld
 
 
@@ -125,26 +127,54 @@ class Parts:
 
     @cached_property
     def kinds(self) -> tuple[Self, ...]:
-        """Each kind of demonstrator as an ordinary fit, largest first. An ordinary fit is its own one kind.
+        """Each kind or intention as an ordinary fit, largest first. An ordinary fit is its own one kind.
 
         Example:
             >>> [kind.weights["f0"] > 0 for kind in mixture.kinds]
             [True, False]
         """
+        if self.has_random_weights:
+            return (self.typical,)
         if not self.is_mixture:
             return (replace(self),)
-        parts = enumerate(self.record.kinds)
-        return tuple(replace(self, estimate=self.estimate.in_context(kind), record=record) for kind, record in parts)
+        starts, kinds = self.record.starts, []
+        tilts = np.exp(self.model.members(self.estimate.values)[1])
+        for kind, (record, tilt) in enumerate(zip(self.record.kinds, tilts, strict=True)):
+            if len(tilt) == len(starts.weights):  # Each kind starts as its own likely members did.
+                weights = starts.weights * tilt / np.average(tilt, weights=starts.weights)
+                record = replace(record, starts=starts._replace(weights=weights))
+            kinds.append(replace(self, estimate=self.estimate.in_context(kind), record=record))
+        return tuple(kinds)
+
+    @property
+    def has_random_weights(self) -> bool:
+        return isinstance(self.model.population, Random)
+
+    @cached_property
+    def typical(self) -> Self:
+        """An ordinary fit for somebody with the mean of each random weight.
+
+        Example:
+            >>> varied.typical.policy().columns
+            ['state', 'action', 'probability']
+        """
+        if not self.has_random_weights:
+            raise InputError("Only a fit with `random` weights has a typical person.")
+        record = replace(self.record, membership=None, tally=None, log_likelihood=None, by_episode=None, totals=None)
+        return replace(self, estimate=self.estimate.in_context(0), record=record)
 
     @property
     def shares(self) -> tuple[float, ...]:
-        """The share of the episodes that each kind has.
+        """The share of the people that each kind has, or of the decisions that each intention has.
 
         Example:
             >>> [round(share, 1) for share in mixture.shares]
             [0.7, 0.3]
         """
-        return tuple(self.model.shares(self.estimate.values).tolist())
+        if self.record.intentions is not None:
+            return tuple(kind.decisions / self.record.decisions for kind in self.record.kinds)
+        shares = self.model.shares(self.estimate.values, self.record.starts.weights)
+        return tuple(shares.tolist()) if self.is_mixture else (1.0,)
 
     @property
     def membership(self) -> pl.DataFrame:
@@ -154,13 +184,13 @@ class Parts:
             >>> mixture.membership.columns
             ['episode', 'kind_1', 'kind_2']
         """
-        if self.record.membership is None:
+        if self.record.membership is None or not self.is_mixture:
             raise InputError("Only a fit with several `kinds` has a table of membership.")
         return self.record.membership.clone()
 
     @property
     def candidates(self) -> pl.DataFrame | None:
-        """Each number of kinds that was tried, with its log-likelihood and BIC; None if none was.
+        """Each number of kinds or intentions that was tried, with its BIC or its held-out score; None if none was.
 
         Example:
             >>> mixture.candidates.columns
@@ -171,4 +201,9 @@ class Parts:
 
     def require_one_kind(self, what: str) -> None:
         if self.is_mixture:
-            raise InputError(f"Each kind of demonstrator has its own {what}. Ask one of the fit's kinds.")
+            raise InputError(f"Each {self.model.population.unit} has its own {what}. Ask one of the fit's kinds.")
+
+    def require_alike(self, what: str) -> None:
+        self.require_one_kind(what)
+        if self.has_random_weights:
+            raise InputError(f"Each person has their own {what}. For somebody with the mean weights, ask `typical`.")

@@ -1,18 +1,18 @@
 """How well a model predicts some episodes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from ..choice.base import LIKELIHOODS
 from ..data.plain import plain
-from ..estimators.record import episode_table, membership_columns, sizes
+from ..estimators.record import episode_table, sizes
 from ..estimators.refining import fine_enough
-from ..estimators.scoring import log_likelihoods
+from ..estimators.scoring import evaluations
 from ..worlds.base import Demonstrations
+from ..worlds.preferences import Preferences
 from .behaving import Behaving
 from .summary import Shown, Summary, cell
 
@@ -62,19 +62,18 @@ def score(fit: Behaving, demos: Demonstrations) -> Score:
         demos = fine_enough(fit.estimate, demos)
         fit = fit.moved(demos.world, demos.starts())
     model, behaviour = fit.model, fit.kinds[0].behaviour
-    by_episode = behaviour.measures(demos)
+    by_episode = behaviour.measures(demos) if demos.has_choices else {}
     columns = {name: measure.values for name, measure in by_episode.items()}
-    measures = {name: measure.mean for name, measure in by_episode.items()} | dict(behaviour.overall(demos))
+    measures = {name: measure.mean for name, measure in by_episode.items()}
+    measures |= {"accuracy": demos.accuracy(fit.reward)} if isinstance(demos, Preferences) else behaviour.overall(demos)
     total = None
     if model.choice.rule in LIKELIHOODS:
-        by_kind = [log_likelihoods(demos, model.choice.rule, kind.reward, kind.parameters) for kind in fit.kinds]
-        totals, membership = model.population.posterior(
-            model.population_values(fit.estimate.values), np.array(by_kind), demos.design
-        )
+        model, values = replace(model, population=model.population.among(demos)), fit.estimate.values
+        totals, membership = model.infer(values, evaluations(fit.estimate, demos), demos)
         total = float(totals @ demos.weights)
         columns["log_likelihood"] = totals
-        if fit.is_mixture:
-            columns |= membership_columns(membership)
+        if not model.population.is_plain:
+            columns |= model.population.findings(model.members(values)[0], membership)
         uniform = demos.uniform_log_likelihood()
         if uniform is not None:
             measures["uniform_log_likelihood"] = uniform

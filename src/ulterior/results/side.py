@@ -1,6 +1,7 @@
-"""One world's outlook, as a function of the model's named parameters."""
+"""One world's outlook, as a function of the model's parameters."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
 from typing import Self
 
 import numpy as np
@@ -28,7 +29,7 @@ class Side:
     def __init__(self, fit: Behaving, ask: Ask, units: int | None = None) -> None:
         self.fit = fit
         self.units = units
-        self.forecasters = [ask(kind.behaviour) for kind in fit.kinds]
+        self.forecasters = list(map(ask, fit.behaviours))
         self.keys = self.forecasters[0].keys
         self.stranded = self.forecasters[0].stranded
 
@@ -42,9 +43,7 @@ class Side:
                 options.take("congestion"), fit.features.selection.mentions, fit.model.choice.rule in LIKELIHOODS
             )
             is_whole = "using" not in options and "by_turn" not in options
-            side._loaders = (
-                side.forecasters if is_whole else [kind.behaviour.forecaster(whole, reader) for kind in fit.kinds]
-            )
+            side._loaders = side.forecasters if is_whole else [own.forecaster(whole, reader) for own in fit.behaviours]
             side.flows = np.zeros(len(side._loaders[0].keys))
         return side
 
@@ -53,20 +52,24 @@ class Side:
         return notes_on(self.stranded, self.forecasters[0].within)
 
     def _mixed(self, forecasters: Sequence[Forecaster], values: Array, world: BaseWorld | None) -> Outlook:
-        model = self.fit.model
-        rewards, shares = model.reward_values(values), model.shares(values)
-        kinds = []
-        for forecaster, own, choice in zip(forecasters, rewards, model.choice_values(values), strict=True):
-            reward, moved = (model.reward, own) if world is None else model.reward.on(world, own)
-            kinds.append(forecaster.predict(reward.by_move(moved), choice))
-        value, amounts, probabilities = zip(*kinds, strict=True)
-        worth = shares if self.units is None else shares / np.abs(rewards[:, self.units])
+        model, switching = self.fit.model, self.fit.switching_at(values)
+        if switching is not None:
+            return forecasters[0].predict(*switching)
+        members, shares = model.members(values)[0], model.shares(values, self.fit.record.starts.weights)
+        outlooks = []
+        for forecaster, member in zip(cycle(forecasters), members):  # One serves all of the nodes of random weights.
+            reward, rule = model.acting(member)
+            if world is not None:
+                moved, own = model.reward.on(world, member[: model.reward_size])
+                reward = moved.by_move(own)
+            outlooks.append(forecaster.predict(reward, rule))
+        value, amounts, probabilities = zip(*outlooks, strict=True)
+        worth = shares if self.units is None else shares / np.abs(members[:, self.units])
         mixed = None if probabilities[0] is None else shares @ np.array(probabilities)
         return Outlook(float(worth @ value) / (forecasters[0].served or np.nan), shares @ np.array(amounts), mixed)
 
-    def outlook(self, named_values: Array) -> Outlook:
-        values, laws, world = self.fit.estimate.values.copy(), self.congestion, self.fit.world
-        values[self.fit.model.named.positions] = named_values
+    def outlook(self, values: Array) -> Outlook:
+        laws, world = self.congestion, self.fit.world
         if laws is None:
             return self._mixed(self.forecasters, values, None)
         self.flows, self.gap = settle(

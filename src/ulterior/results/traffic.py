@@ -25,7 +25,7 @@ class Traffic(Behaving):
         if not side.forecasters[0].adds_up:
             raise InputError(f"Routes and flows are for networks, and this model was fitted {self.world.where}.")
         reader.check_used()
-        flows = side.outlook(fit.estimate.named_values).amounts
+        flows = side.outlook(fit.estimate.values).amounts
         if side.congestion is None or "using" in options or "by_turn" in options:
             return side.keys.with_columns(flow=flows), side
         return congested_table(cast(Streets, fit.world.plain), side.congestion, side.flows), side

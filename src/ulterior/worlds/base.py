@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 RewardLike: TypeAlias = Mapping[str, float] | ArrayLike
-Parameters: TypeAlias = Mapping[str, float]  # of a choice rule, by name
+Parameters: TypeAlias = Mapping[str, Any]  # of a choice rule, by name
 NO_MAP = "A map needs a network with coordinates, or states with an x and a y."
 
 
@@ -105,6 +105,20 @@ class Demonstrations(ABC):
         """Steps that no single move makes."""
         return 0
 
+    @property
+    def has_choices(self) -> bool:
+        """Whether the episodes' own choices are evidence."""
+        return True
+
+    @property
+    def compared(self) -> float:
+        """How many of the episodes stand for comparisons between others."""
+        return 0
+
+    def totals(self) -> sp.csr_array:
+        """Episodes × moves: how often each made each, discounted."""
+        raise InputError(f"Episodes have no total reward to compare {self.world.where}, with these features.")
+
     def weighted(self, weights: Array) -> Self:
         """The same episodes with other frequencies."""
         return replace(self, weights=weights)
@@ -112,6 +126,12 @@ class Demonstrations(ABC):
     def take(self, episodes: Array) -> Self:
         """Some of the episodes, in rising order."""
         raise InputError(f"A reward cannot depend on attributes {self.world.where}.")
+
+    def attributes(self, names: Sequence[str]) -> Table:
+        """A row for each episode, with those of these columns that its table has."""
+        if self.rows is None:
+            raise InputError(f"Episodes have no attributes {self.world.where}.")
+        return self.rows.constants([name for name in names if name in self.rows.table])
 
     def _taken(self, episodes: Array) -> Self:
         """With the fields of this class cut down to some episodes."""
@@ -571,6 +591,15 @@ def refuse_unseen_history(columns: Sequence[str], has_effects: bool) -> None:
             "`history` has no effect unless the reward can see it. Add `reward='tabular'`, or the feature 'revisit' "
             "to `use`."
         )
+
+
+def discounted(moves: Array, lengths: Array, discount: float, size: int) -> sp.csr_array:
+    """Episodes × all the moves, from those that each made in turn."""
+    if not discount:
+        raise InputError("At discount 0 only an episode's first decision would count towards its total.")
+    bounds = np.append(0, np.cumsum(lengths))
+    steps = np.arange(len(moves)) - np.repeat(bounds[:-1], lengths)
+    return sp.csr_array((discount**steps, moves, bounds), (len(lengths), size))
 
 
 def same_rows(old: pl.DataFrame, new: pl.DataFrame) -> Array:

@@ -59,7 +59,7 @@ def step_reward(demos: Runs, options: Options) -> StepReward:
     else:
         sizes = {"obs": spaces.observations, "action": spaces.actions if world.with_actions else 0}
         names = tuple(f"{stem}_{i}" for stem, size in sizes.items() for i in range(size))
-    is_listed = can_list(world.env) and first.actions is not None
+    is_listed = can_list(world.env) and first.actions is not None and "preferences" not in options
     usual = "linear" if world.needs_features else "tabular" if is_listed else "neural"
     kind = options.one_of("reward", ("neural", "linear", "tabular"), usual)
     if kind == "tabular" and usual != "tabular":

@@ -17,7 +17,7 @@ from .updates import Batch, RewardBatch
 
 _FINALS = 16  # final observations in a batch, of each side
 _RANDOM = 0.5  # the share of the model's samples that stay random, so that the reward remembers bad behaviour
-_CONTRAST = 0.3  # the least by which the expert's steps should outearn random ones
+_CONTRAST = 0.5  # the least by which the expert's steps should outearn random ones
 
 
 def _absorbed(ended: Array, weights: Array | None = None) -> float:

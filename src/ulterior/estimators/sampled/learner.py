@@ -98,7 +98,7 @@ class Student(Learner):
 
     def _seen(self, steps: Steps) -> Steps:
         paid = np.column_stack([self.reward(steps.inputs), self.reward.absorbing_at(steps.following)])
-        return steps.through(self.outset.view)._replace(inputs=paid.astype(np.float32))
+        return steps.through(self.outset.view)._replace(inputs=(paid / self.reward.unit).astype(np.float32))
 
     def _update(self) -> tuple[updates.State, float]:
         steps = self._drawn(self.settings.batch)

@@ -1,6 +1,7 @@
 """A table of choices, in long or wide format, as choice sets and what was chosen from each."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -35,6 +36,13 @@ class Chosen(Demonstrations):
 
     def moves_made(self) -> Array:
         return self.moves[:: 1 + len(self.moves) // 2000]
+
+    def attributes(self, names: Sequence[str]) -> Table:
+        world = self.world
+        for name in names:
+            if name in world.table:
+                world.attribute(name)
+        return world.table.take(world.bounds[np.cumsum(self.lengths) - self.lengths])
 
     def likelihood(self, choice: Choice) -> Likelihood:
         return LogitLikelihood(self.world.first, self.moves, self.world.episode)

@@ -78,7 +78,7 @@ class Choices(ChoiceSets):
         )
         by_episode = ids.codes[first_rows]
         if (ids.codes != np.repeat(by_episode, np.diff(first_rows, append=len(ids.codes)))).any():
-            raise InputError(f"`group`: {name!r} changes within an episode, so it is no attribute.")
+            raise InputError(f"{name!r} changes within an episode, so it is no attribute.")
         return Ids(ids.labels, by_episode)
 
     def changed(self, options: Options, reader: Reader) -> Self:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
+import scipy.sparse as sp
 
 from ...choice.base import Choice, Likelihood
 from ...choice.projected import Decisions, ProjectedLikelihood
@@ -18,7 +19,7 @@ from ...data.sources import NEXT
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array
-from ..base import Demonstrations, Relearning, Starts
+from ..base import Demonstrations, Relearning, Starts, discounted
 from ..tabular.coding import Coding
 from ..tabular.log import read_endings, taken_actions
 from .regression import ENDED, UNKNOWN, Regression, Steps
@@ -95,9 +96,15 @@ class Log(Demonstrations):
         firsts = np.minimum(np.cumsum(self.lengths) - self.lengths, len(self.episode) - 1)
         return Starts(self.steps.row[firsts], self.lengths, self.weights * (self.lengths > 0))
 
+    @property
+    def _moves(self) -> Array:
+        return self.steps.row * len(self.world.actions) + self.steps.action
+
+    def totals(self) -> sp.csr_array:
+        return discounted(self._moves, self.lengths, self.world.discount, self.world.moves)
+
     def moves_made(self) -> Array:
-        moves = self.steps.row * len(self.world.actions) + self.steps.action
-        return moves[:: 1 + len(moves) // 2000]
+        return self._moves[:: 1 + len(self.episode) // 2000]
 
     def likelihood(self, choice: Choice) -> Likelihood:
         world, steps = self.world, self.steps

@@ -29,7 +29,7 @@ OBSERVED_DISCOUNT = 0.95
 def is_continuous(table: Table, options: Options, reader: Reader) -> bool:
     if "continuous" in options:
         return True
-    is_binned = any(key(name) != "action" for name in options.peek("bins") or ())  # type: ignore[attr-defined]
+    is_binned = any(key(name) != "action" for name in options.peek("bins") or ())
     return "obs_0" in table and not ("state" in table or "state" in reader.columns or is_binned or "chosen" in table)
 
 
@@ -41,7 +41,7 @@ def _columns(table: Table, options: Options, reader: Reader, read: Sequence[str]
             raise InputError(f"`continuous`: {table.name} has no column {name!r}. {nearest(name, table.frame.columns)}")
     named = reader.columns.get("state", ())
     discrete = list(named) if len(named) > 1 else ["state"] * table.plays("state")
-    categories = set(map(key, split_names(options.peek("categories"))))  # type: ignore[arg-type]
+    categories = set(map(key, split_names(options.peek("categories"))))
     for name in read:
         if name in table and key(name) not in map(key, ("action", *continuous, *discrete)):
             (discrete if key(name) in categories or is_category(table, name) else continuous).append(name)
@@ -85,7 +85,7 @@ def _discount(options: Options) -> float:
 class Continuous(States):
     @classmethod
     def open_table(cls, table: Table, options: Options, reader: Reader) -> Opened:
-        available, use = options.take("available"), split_names(options.peek("use"))  # type: ignore[arg-type]
+        available, use = options.take("available"), split_names(options.peek("use"))
         read = mentioned([*use, available or ""])
         columns, width = _columns(table, options, reader, read), _action_width(table, options, reader)
         discount = _discount(options)

@@ -7,13 +7,14 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+import scipy.sparse as sp
 
 from ...choice.base import LIKELIHOODS, Choice, Contest, Likelihood
 from ...choice.losses import LONGEST, Expectation, LossyLikelihood, learned
 from ...choice.recursive import GAP, Shifted, TripLikelihood, recursive
 from ...choice.ways import Ways
 from ...data.tables import Table
-from ...errors import FitError
+from ...errors import FitError, InputError
 from ...kernels.jit import Array, ranges
 from ..base import Demonstrations, Parameters, Starts
 from .contest import RouteContest
@@ -124,6 +125,18 @@ class Trips(OnStreets):
         ways = Ways.through(old.routing, bounds, places, bridging=old.ways.bridges is not None)
         ways = ways._replace(gaps=old.ways.gaps)  # They are modelled as all the trips are.
         return replace(self._taken(episodes), records=replace(old, bounds=bounds, places=places, ways=ways))
+
+    def totals(self) -> sp.csr_array:
+        ways = self.records.ways
+        if ways.bridges is not None or len(ways.open):
+            raise InputError(
+                "To total a trip's reward, each of its links must be known: no gaps, and no parallel links "
+                "between its nodes."
+            )
+        trips, arcs = ways.steps()
+        moves = self.records.routing.move[arcs]
+        entries = trips[moves >= 0], moves[moves >= 0]
+        return sp.csr_array((np.ones(len(entries[0])), entries), (len(self.weights), self.world.moves))
 
     def moves_made(self) -> Array:
         records = self.records

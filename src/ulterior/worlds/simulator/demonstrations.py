@@ -182,8 +182,8 @@ def _checked(recorded: Recorded, space: Space, spaces: Spaces) -> Episode:
     return Episode(observations, spaces.encode(actions), bool(recorded.ended), recorded.weight)
 
 
-def read_episodes(source: DemosLike, env: Env, reader: Reader) -> tuple[list[Episode], tuple[str, ...]]:
-    """The episodes, and notes on how they were read."""
+def read_episodes(source: DemosLike, env: Env, reader: Reader) -> tuple[list[Episode], tuple[str, ...], pl.Series]:
+    """The episodes, notes on how they were read, and their names."""
     spaces, limit = Spaces.of(env), time_limit(env)
     notes: list[str] = []
     recorded = _from_arrays(source)
@@ -225,4 +225,5 @@ def read_episodes(source: DemosLike, env: Env, reader: Reader) -> tuple[list[Epi
         raise InputError("The demonstrations hold no step.")
     if len(kept) < len(episodes):
         notes.append(f"{len(episodes) - len(kept):,} episodes hold no step, and are left out.")
-    return kept, tuple(notes)
+    names = [record.name for record, episode in zip(recorded, episodes, strict=True) if episode.decisions > 0]
+    return kept, tuple(notes), pl.Series(names)

@@ -82,6 +82,7 @@ class LearnedReward(NamedTuple):
     discount: float
     absorbing: float  # what that state pays, where the demonstrations end or else where the learner does
     last: Network | None = None  # of the final observation: what it pays there
+    unit: float = 1.0  # about its range, for which a learner's temperature is set
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return self.step(inputs)

@@ -119,9 +119,8 @@ class Stage(BaseWorld):
         return ()
 
     def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Runs:
-        episodes, notes = read_episodes(source, self.env, reader)
+        episodes, notes, labels = read_episodes(source, self.env, reader)
         with RUNNING:
             notes += tuple(vetted(episodes, self.env))
-        labels = pl.Series(np.arange(len(episodes)))
         weights = np.array([episode.weight for episode in episodes], float)
         return Runs(world=self, labels=labels, weights=weights, notes=notes, episodes=episodes)

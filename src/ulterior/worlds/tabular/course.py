@@ -13,6 +13,18 @@ from .planning import decisions_left
 from .process import Process
 
 
+def onward(world: Process, planner: Planner, mass: Array) -> Array:
+    """The mass on the states after one decision."""
+    dynamics = world.dynamics
+    matrix = dynamics.matrix
+    if planner.rule == "optimistic":
+        matrix = sp.csr_array((planner.weights, matrix.indices, matrix.indptr), matrix.shape)
+    after = (np.pad(mass, (0, dynamics.pools))[dynamics.state_of] * planner.policy) @ matrix
+    if dynamics.pools:
+        after[: dynamics.states] += (after[dynamics.states :] @ matrix[dynamics.pairs :])[: dynamics.states]
+    return after[: dynamics.states] * ~world.terminal
+
+
 class Course:
     def __init__(self, world: Process, starts: Starts, steps: int) -> None:
         self.world = world
@@ -29,17 +41,6 @@ class Course:
             here = world.state_of if world.past is None else world.past.state[world.state_of]
             self.actions, self.action_of = pl.Series(["stay", "move"]), 1 * (world.action_of != here)
         self.keys = course_keys(steps, self.actions, [part.name for part in numbers])
-
-    def _onward(self, planner: Planner, mass: Array) -> Array:
-        """The mass on the states after one decision."""
-        dynamics = self.world.dynamics
-        matrix = dynamics.matrix
-        if planner.rule == "optimistic":
-            matrix = sp.csr_array((planner.weights, matrix.indices, matrix.indptr), matrix.shape)
-        after = (np.pad(mass, (0, dynamics.pools))[dynamics.state_of] * planner.policy) @ matrix
-        if dynamics.pools:
-            after[: dynamics.states] += (after[dynamics.states :] @ matrix[dynamics.pairs :])[: dynamics.states]
-        return after[: dynamics.states] * ~self.world.terminal
 
     def _masses(self, planner: Planner) -> Iterator[tuple[int, Array]]:
         """Steps, and who is where at each, with the planner's policy set for them."""
@@ -61,14 +62,16 @@ class Course:
                     break
                 planner.enter(entry + left - step)
                 yield step, mass
-                mass = self._onward(planner, mass)
+                mass = onward(world, planner, mass)
+
+    def quantities(self, mass: Array, policy: Array) -> Array:
+        """At one step."""
+        taken = mass[self.world.state_of] * policy[: self.world.moves]
+        return np.append(np.bincount(self.action_of, taken, len(self.actions)), self.columns @ mass)
 
     def totals(self, planner: Planner) -> Array:
         """Steps × quantities, for one episode on average."""
-        world = self.world
         totals = np.zeros((self.steps, len(self.actions) + len(self.columns)))
         for step, mass in self._masses(planner):
-            taken = mass[world.state_of] * planner.policy[: world.moves]
-            by_action = np.bincount(self.action_of, taken, len(self.actions))
-            totals[step] += np.append(by_action, self.columns @ mass)
+            totals[step] += self.quantities(mass, planner.policy)
         return totals

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+import scipy.sparse as sp
 
 from ...choice.base import DISCOUNT, Choice, Contest, Likelihood
 from ...choice.curvature import ExpandableLikelihood
@@ -15,7 +16,7 @@ from ...data.design import Design
 from ...errors import InputError
 from ...kernels import tallies
 from ...kernels.jit import Array, in_parallel, ranges, spans
-from ..base import Demonstrations, Relearning, Starts
+from ..base import Demonstrations, Relearning, Starts, discounted
 from .contest import TabularContest
 from .ground import Ground
 from .history import lift
@@ -67,6 +68,11 @@ class Demos(Demonstrations):
             ended=self.ended[episodes],
             entry=None if self.entry is None else self.entry[episodes],
         )
+
+    def totals(self) -> sp.csr_array:
+        if self.decisions.pair is None:
+            raise InputError("To total an episode's reward, its actions must be logged.")
+        return discounted(self.decisions.pair, self.lengths, self.world.gamma, self.world.moves)
 
     def moves_made(self) -> Array:
         sample = slice(None, None, 1 + len(self.decisions.state) // 2000)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from numbers import Integral
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -58,7 +58,11 @@ def decisions_left(world: Process, starts: Starts) -> Array:
     return world.horizon - (np.zeros_like(starts.last) if starts.entry is None else starts.entry)
 
 
-def simulate(world: Process, planner: Planner, starts: Starts, episodes: int, seed: int | None) -> pl.DataFrame:
+class Sampler(Protocol):
+    def sample(self, states: Array, lengths: Array, rng: np.random.Generator, remaining: Array) -> Array: ...
+
+
+def simulate(world: Process, planner: Sampler, starts: Starts, episodes: int, seed: int | None) -> pl.DataFrame:
     """A demos table drawn from a solved planner, each episode from a start drawn by its weight."""
     rng, starts = np.random.default_rng(seed), starts.checked()
     remaining = np.minimum(decisions_left(world, starts), MOST_STEPS if world.horizon is None else world.horizon)

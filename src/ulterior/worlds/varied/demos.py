@@ -7,9 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
+import scipy.sparse as sp
 
 from ...choice.base import Choice, Contest, Likelihood
 from ...choice.contexts import ContextLikelihood
+from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
 from ..base import Demonstrations, Parameters, Relearning, Starts
@@ -54,9 +56,17 @@ class VariedDemos(Demonstrations):
     def starts(self) -> Starts:
         return self.whole.weighted(self.weights).starts()
 
+    def totals(self) -> sp.csr_array:
+        whole, size = self.whole.totals(), len(self.weights)
+        shares = (np.bincount(episodes, own, size) for episodes, own in self.world.contexts.members)
+        return sp.hstack([sp.diags_array(own) @ whole for own in shares], format="csr")
+
     def moves_made(self) -> Array:
         moves, count = self.world.base.moves, self.world.count
         return np.concatenate([i * moves + part.moves_made()[:: 1 + count // 4] for i, part in enumerate(self.parts)])
+
+    def attributes(self, names: Sequence[str]) -> Table:
+        return self.whole.attributes(names)
 
     def choice(self, rule: str) -> Choice:
         return self.whole.choice(rule)
