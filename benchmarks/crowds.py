@@ -107,7 +107,7 @@ def _policy_walk(transitions, counts, start, seconds):
 
 
 def posterior():
-    """State rewards of a slippery 12 × 12 grid, from 400 decisions: seconds for each effective draw of the worst one."""
+    """State rewards of a slippery 12 × 12 grid, from 400 decisions: seconds an effective draw, at worst."""
     world = ulterior.worlds.gridworld(12, features=1, discount=0.9)
     demos = ulterior.plan(world, np.random.default_rng(0).normal(size=144)).simulate(40, steps=10, seed=0)
     seconds, fit = timed(lambda: ulterior.fit(demos, world, per="state", use=[], posterior=2000), 1)
@@ -127,7 +127,7 @@ def posterior():
 
 
 def calibration():
-    """How often a posterior's 50% and 95% intervals hold weights that were drawn from its prior, in 100 small studies."""
+    """How often a posterior's 50% and 95% intervals hold weights drawn from its prior, in 100 small studies."""
     world, rng, covered = ulterior.worlds.gridworld(4, features=3, discount=0.8), np.random.default_rng(0), []
     scale = world.feature_table()[:, 2:].to_numpy().std(axis=0)
     for seed in range(100):

@@ -221,8 +221,8 @@ def test_a_what_if_keeps_an_estimated_discount_and_reports_a_changed_one(grid):
     world, _, demos = grid
     assert what_if(fit(demos, world, discount="estimate"), world).value_change.estimate == pytest.approx(0, abs=1e-9)
     assert "discount changes too" in what_if(fit(demos, world, discount=0.5), world).warnings[0]
-    with pytest.raises(InputError, match="one linear reward"):
-        fit(demos, world, discount="estimate", kinds=2)
+    with pytest.raises(InputError, match="for linear rewards"):
+        fit(demos, world, discount="estimate", reward="tabular")
     with pytest.raises(InputError, match="at least five"):
         fit(demos.filter(pl.col("episode") < 4), world, bootstrap=20)
 

@@ -93,6 +93,9 @@ def test_random_weights_on_a_network():
     assert result.flows()["flow"].sum() == pytest.approx(len(trips), rel=0.02)
     normal = fit(trips, network, use=list(TASTES), random="minutes")
     assert normal.converged and 0 < normal.to_dict()["mass_removed"] < 0.05 and "cut off" in str(normal)
+    assert normal.score(trips).log_likelihood == pytest.approx(normal.log_likelihood)
+    members, log_shares = normal.model.members(normal.estimate.values)
+    assert np.exp(log_shares[:, 0]) @ members[:, 0] == pytest.approx(normal.weights["minutes"])
     assert len(normal.simulate(200, seed=0)) > 200
     with pytest.raises(InputError, match="ask `typical`"):
         result.routes()

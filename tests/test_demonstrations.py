@@ -65,7 +65,7 @@ def test_measurements_are_refused_not_cast():
         {"episode": [0] * 20, "obs_0": readings[:, 0]},
         [(readings, [0, 1] * 10)],
     ):
-        with pytest.raises(InputError, match=r"`bins=.*`env="):
+        with pytest.raises(InputError, match=r"`continuous=.*`bins="):
             fit(demos, discount=0.9)
 
 

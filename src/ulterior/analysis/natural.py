@@ -33,7 +33,12 @@ class Question:
     def sides(self) -> list[Side]:
         fits = self.before, self.after
         scope = self.scope.replacing(beside=[fit.world.plain for fit in fits])
-        return [Side.of(fit, scope, self.reader, self.units) for fit in fits]
+        return self._paired([Side.of(fit, scope, self.reader, self.units) for fit in fits])
+
+    def _paired(self, sides: list[Side]) -> list[Side]:
+        """Both take the parameters as the world before has them."""
+        sides[1].carry = self.before.model.moved(self.after.model.reward.world)[1]
+        return sides
 
     def _course(self) -> tuple[list[str], Callable[[Array], Array]]:
         """The quantities, and their totals as a function of the parameters: 2 × steps × quantities."""
@@ -41,7 +46,7 @@ class Question:
         longest = int((starts.last + (0 if starts.entry is None else starts.entry)).max())
         steps = self.steps or min(longest, MOST_STEPS)
         fits = self.before, self.after
-        sides = [Side(fit, lambda behaviour: behaviour.course(self.scope, self.reader, steps)) for fit in fits]
+        sides = self._paired([Side(fit, lambda own: own.course(self.scope, self.reader, steps)) for fit in fits])
         layout = Layout.of(*(side.keys.filter(step=0).drop("step") for side in sides))
 
         def totals(values: Array) -> Array:

@@ -1,6 +1,7 @@
 """What the estimators of kinds and of intentions share: a pooled start, fresh starts, and choosing their number."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -21,7 +22,7 @@ from .lbfgs import lbfgs
 from .likelihood import draw_folds
 from .newton import maximise
 
-MOST_STARTS = 60
+MOST_STARTS = 40
 _TRIALS, _TRIAL_STEPS = 3, 40  # for a reward with effects
 
 
@@ -99,23 +100,43 @@ class Best(NamedTuple):
     is_sure: bool  # whether it recurred or, for a reward with effects, whether its gradient vanished
 
 
-def repeated(attempt: Callable[[], tuple[Mixed, int]], members: int, demos: Demonstrations) -> Best:
-    """The highest of some maxima, once it has been reached twice. More members have more, and get more starts."""
-    found: list[tuple[Mixed, int]] = []
-    values: list[float] = []
-    for starts in range(1, MOST_STARTS + 1):
-        try:
-            run = attempt()
-        except FitError:  # It came to a point that has no derivatives.
-            continue
-        values.append(run[0].value)
-        found = [max([*found, run], key=lambda run: run[0].value)]
-        recurs = sum(value > max(values) - 0.05 * demos.mean_weight for value in values) > 1
-        if recurs and starts >= members**2 + 1:
-            return Best(*found[0], starts, True)
-    if not found:
+Attempt = Callable[[], tuple[Mixed, int]]  # a maximum, and the iterations that it took
+
+
+def repeated(
+    fresh: Attempt, members: int, demos: Demonstrations, near: Callable[[Mixed], Iterable[Attempt]] = lambda _: ()
+) -> Best:
+    """The highest of some maxima, once two starts have led to it. More members have more, and get more starts.
+
+    A start that beats or nearly equals the best is carried on, for as long as an attempt `near` it gains.
+    """
+    best: tuple[Mixed, int] | None = None
+    reached: list[float] = []
+    ends: dict[float, float] = {}  # where each maximum that was carried on has led
+    tie = 0.05 * demos.mean_weight
+
+    def tried(attempts: Iterable[Attempt]) -> Iterator[tuple[Mixed, int]]:
+        for attempt in attempts:
+            with suppress(FitError):  # It came to a point that has no derivatives.
+                yield attempt()
+
+    for starts, run in enumerate(tried([fresh] * MOST_STARTS), 1):
+        path, value = [], run[0].value
+        while not any(abs(value - known) < tie for known in ends) and value > max(reached, default=-np.inf) - 400 * tie:
+            path.append(value)
+            higher = next((other for other in tried(near(run[0])) if other[0].value > value + tie), None)
+            if higher is None:
+                break
+            run, value = higher, higher[0].value
+        value = next((end for known, end in ends.items() if abs(value - known) < tie), value)
+        ends |= dict.fromkeys(path, value)
+        reached.append(value)
+        best = run if best is None or run[0].value > best[0].value else best
+        if starts > 2 * members and sum(value > max(reached) - tie for value in reached) > 1:
+            return Best(*best, starts, True)
+    if best is None:
         raise FitError("From every start, the weights came to the edge of those whose values are finite.")
-    return Best(*found[0], MOST_STARTS, recurs)
+    return Best(*best, MOST_STARTS, False)
 
 
 def concluded(method: str, surface: Crowd, point: Array, best: Best, most: int, progress: Progress) -> Estimate:

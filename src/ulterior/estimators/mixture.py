@@ -1,7 +1,10 @@
 """Several kinds of demonstrator: EM and then Newton's method, from fresh starts until the best maximum recurs."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import permutations
 
 import numpy as np
 import polars as pl
@@ -17,11 +20,11 @@ from ..models.objective import Evaluated, Objective
 from ..models.population import Kinds
 from ..options import Progress
 from ..worlds.base import Demonstrations
-from .crowds import Pooled, by_gradients, concluded, repeated, require_people, with_effects
+from .crowds import Attempt, Pooled, by_gradients, concluded, repeated, require_people, with_effects
 from .estimate import Estimate, Estimator
 from .newton import line_search, maximise, newton_step
 
-_EM_STEPS = 10  # at most, before Newton's method takes over
+_EM_STEPS = 6  # at most, before Newton's method takes over
 
 
 def _first_guess(scores: Array, kinds: int, rng: np.random.Generator) -> Array:
@@ -33,6 +36,19 @@ def _first_guess(scores: Array, kinds: int, rng: np.random.Generator) -> Array:
     with warnings.catch_warnings(action="ignore"):  # A cluster that is left empty still gets a tenth of each episode.
         _, nearest = kmeans2(scores, scores[rng.choice(len(scores), kinds, replace=False)], minit="matrix")
     return 0.9 * (nearest == np.arange(kinds)[:, None]) + 0.1 / kinds
+
+
+def _resplit(position: Mixed, dropped: int, halved: int, scores: Array, rng: np.random.Generator) -> Array:
+    """Memberships in which one kind's people go to the next likeliest, and another's are parted as they most differ."""
+    membership = position.membership + 1e-9
+    membership[dropped] = 0
+    membership /= membership.sum(axis=0)
+    share = membership[halved].copy()
+    centred = scores - np.average(scores, axis=0, weights=share)
+    way = centred.T * share @ centred @ rng.standard_normal(scores.shape[1])
+    membership[dropped] = share * np.where(centred @ way > 0, 0.95, 0.05)
+    membership[halved] -= membership[dropped]
+    return membership
 
 
 def _whitened_scores(pooled: Estimate, demos: Demonstrations) -> Array:
@@ -116,13 +132,23 @@ class Mixture(Estimator):
             raise FitError("The kinds have no start: the values are not finite at the pooled weights.")
         scores, rng = _whitened_scores(pooled.estimate, surface.demos), np.random.default_rng(self.seed)
 
-        def attempt() -> tuple[Mixed, int]:
-            start = replace(alike, membership=_first_guess(scores, surface.count, rng))
-            position, steps = _em(surface, start, min(_EM_STEPS, self.most), progress)
-            reached = maximise(surface, position.point, min(self.most, steps + 60), progress, loose=True, taken=steps)
+        def climbed(start: Mixed, membership: Array) -> tuple[Mixed, int]:
+            position, steps = _em(surface, replace(start, membership=membership), min(_EM_STEPS, self.most), progress)
+            reached = maximise(surface, position.point, min(self.most, steps + 25), progress, loose=True, taken=steps)
             return (position, steps) if reached is None else (reached.position, reached.iterations)
 
-        best = repeated(attempt, surface.count, surface.demos)
+        def near(position: Mixed) -> Iterator[Attempt]:
+            """Each kind in turn is given up, and takes half of another's people."""
+            for dropped, halved in permutations(range(surface.count), 2) if surface.count > 2 else ():
+                members = [*position.members]
+                members[dropped] = members[halved]
+                yield partial(
+                    climbed, replace(position, members=members), _resplit(position, dropped, halved, scores, rng)
+                )
+
+        best = repeated(
+            lambda: climbed(alike, _first_guess(scores, surface.count, rng)), surface.count, surface.demos, near
+        )
         return concluded(self.rule, surface, surface.in_order(best.position), best, self.most, progress)
 
     def _tabular(self, surface: MixtureObjective, pooled: Pooled, progress: Progress) -> Estimate:

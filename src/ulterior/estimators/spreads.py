@@ -16,7 +16,7 @@ from ..models.spreading import RandomObjective
 from ..options import Progress
 from ..worlds.base import Demonstrations
 from .crowds import require_people
-from .estimate import Estimate, Estimator
+from .estimate import Estimate, Estimator, Uncertainty
 from .inference import conclude
 from .newton import Optimum, maximise
 from .peaks import climb
@@ -45,14 +45,14 @@ def _limit(surface: RandomObjective, point: Array) -> Limit | None:
                 middle = (inside + outside) / 2
                 inside, outside = (middle, outside) if is_finite(centre + middle * way) else (inside, middle)
             edges.append((inside * abs(reach) / size, weight, inside * way))
-    if not edges:
-        return None
+    if not edges or not is_finite(centre):
+        return population.limit
     _, weight, way = min(edges, key=lambda edge: edge[0])
     # So near the edge the sums' growth swamps all else, and the likelihood falls straight towards it.
     weighted, coordinates = node.weighted(surface.demos.weights), node.coordinates
-    near, normal = weighted.at(coordinates.point(centre + way)), np.zeros(len(centre))
-    assert near is not None
-    normal[coordinates.free] = -np.linalg.solve(coordinates.jacobian[coordinates.free].T, weighted.gradient(near))
+    near, normal = weighted.at(coordinates.point(centre + (1 - 1e-7) * way)), np.zeros(len(centre))
+    if near is not None:
+        normal[coordinates.free] = -np.linalg.solve(coordinates.jacobian[coordinates.free].T, weighted.gradient(near))
     normal[surface.model.reward_size :] = 0
     if not normal @ way > 0:
         normal = way
@@ -138,6 +138,8 @@ class RandomWeights(Estimator):
         spreads = np.where(surface.population.is_lognormal, 0.5, np.maximum(sizes / 2, 0.1))
         point, taken = np.append(pooled, spreads[surface.free]), 0
         limit = _limit(surface, point)
+        if limit is not None and demos.world.has_estimated_dynamics:
+            raise InputError("With estimated dynamics, `random` needs a `discount` below 1, or a `horizon`.")
         surface = surface.with_population(replace(surface.population, limit=limit))
         for _ in range(6):
             # The first nodes are too few to be worth finding their very peak.
@@ -156,6 +158,27 @@ class RandomWeights(Estimator):
         return _noted(conclude(self.rule, surface.about(optimum.point), optimum), change / demos.mean_weight)
 
 
+def _after_the_cut(estimate: Estimate, population: Random) -> Estimate:
+    """With the means and standard deviations that people really have, and their errors by the delta method."""
+    model, values = estimate.model, estimate.values
+
+    def left(values: Array) -> Array:
+        context = values[: model.width].copy()
+        context[population.slots], spreads = population.moments(context, values[model.width :])
+        return np.append(context, spreads)
+
+    steps = np.diag(1e-5 * (np.abs(values) + 1e-6))
+    jacobian = np.array([(left(values + step) - left(values - step)) / (2 * step.sum()) for step in steps]).T
+    covariances = {
+        kind: jacobian @ np.nan_to_num(matrix) @ jacobian.T + 0 * matrix
+        for kind, matrix in estimate.uncertainty.covariances.items()
+    }
+    fitted = replace(population, uncut=(values[: model.width], values[model.width :]))
+    return replace(
+        estimate, model=replace(model, population=fitted), values=left(values), uncertainty=Uncertainty(covariances)
+    )
+
+
 def _noted(estimate: Estimate, change: float) -> Estimate:
     model, values = estimate.model, estimate.values.copy()
     population, [means] = model.population, model.by_context(estimate.values)
@@ -164,10 +187,12 @@ def _noted(estimate: Estimate, change: float) -> Estimate:
     measures = {"nodes": len(population.nodes[1]), "integration_error": float(change)}
     estimate = replace(estimate, values=values).diagnosed(measures=measures)
     if population.limit is not None and (removed := population.removed(means, spreads)) > 1e-6:
-        estimate = estimate.diagnosed(measures=measures | {"mass_removed": removed}).noting(
-            f"{removed:.2%} of the distribution is cut off, where going round in circles would pay. Its means and "
-            "standard deviations are those from before the cut."
-        )
+        estimate = estimate.diagnosed(measures=measures | {"mass_removed": removed})
+        note = f"{removed:.2%} of the distribution is cut off, where going round in circles would pay."
+        if model.fixed.keys() & {*population.weights, *population.ranges}:
+            estimate = estimate.noting(f"{note} The means and standard deviations are those from before the cut.")
+        else:
+            estimate = _after_the_cut(estimate, population).noting(note)
     if change > 1 and estimate.diagnostics.converged:
         reason = f"more nodes would still change the log-likelihood by {change:.2g}; make fewer weights `random`"
         return estimate.diagnosed(converged=False, reason=reason)

@@ -12,7 +12,7 @@ def write(population: Population) -> Document:
     keys: Document = {"kinds": population.contexts}
     if isinstance(population, Random):
         limit = pick(population.limit, "normal bound weight")
-        keys["random"] = {**pick(population, "weights slots is_lognormal fineness foci"), "limit": limit}
+        keys["random"] = {**pick(population, "weights slots is_lognormal fineness foci uncut"), "limit": limit}
     elif isinstance(population, Intentions):
         keys["switching"] = pick(population, "places")
     elif isinstance(population, Kinds) and population.terms is not None:

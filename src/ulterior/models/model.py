@@ -4,7 +4,7 @@ The vector holds each *context*'s parameters in turn, first its reward's and the
 the population's. All are in the user's own units.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -70,6 +70,16 @@ class Model:
     def on(self, world: BaseWorld) -> Self:
         """With the features of another version of its world, in which its parameters stay as they are."""
         return replace(self, reward=self.reward.on(world, self.reward.start)[0])
+
+    def moved(self, world: BaseWorld) -> tuple[Self, Callable[[Array], Array]]:
+        """In another world, and what becomes of its values there. Effects carry over by label, and new ones are 0."""
+        numbers = 1.0 + np.arange(self.population.contexts * self.width + self.population.size)
+        places = []
+        for context in self.by_context(numbers):
+            reward, moved = self.reward.on(world, context[: self.reward_size])
+            places += [moved, context[self.reward_size :]]
+        source = np.concatenate([*places, self.population_values(numbers)]).astype(int) - 1
+        return replace(self, reward=reward), lambda values: values[..., source] * (source >= 0)
 
     def following(self, demos: Demonstrations) -> Self:
         """In the world of some demonstrations, which may call for fewer of its rule's parameters than before."""

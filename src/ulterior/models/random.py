@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, logsumexp, ndtri, ndtri_exp
+from scipy.special import log_ndtr, logsumexp, ndtri, ndtri_exp, softmax
 
 from ..kernels.jit import Array
 from .population import Population, Range
@@ -55,6 +55,7 @@ class Random(Population):
     fineness: int = 0
     foci: tuple[float | None, ...] = ()  # by weight: a standard normal point about which the nodes crowd
     limit: Limit | None = None
+    uncut: tuple[Array, Array] | None = None  # the context and the spreads before the limit, once they are fitted
 
     @property
     def ranges(self) -> dict[str, Range]:
@@ -89,6 +90,21 @@ class Random(Population):
 
     def at(self, context: Array, spreads: Array, points: Array) -> tuple[Array, Array]:
         """The parameters at some standard normal points, and the log of the mass that the limit leaves at each."""
+        if self.uncut is None:
+            return self._cut(context, spreads, points)
+        shaped, kept = self._cut(*self.uncut, points)
+        means, sizes = self.moments(*self.uncut)
+        members = np.tile(context, (len(points), 1))
+        members[:, self.slots] += spreads * (shaped[:, self.slots] - means) / np.maximum(sizes, 1e-300)
+        return members, kept
+
+    def moments(self, context: Array, spreads: Array) -> tuple[Array, Array]:
+        """The means and standard deviations that the limit leaves, from those before it."""
+        members, kept = self._cut(context, spreads, self.nodes[0])
+        weights, shares = members[:, self.slots], softmax(self.nodes[1] + kept)
+        return shares @ weights, np.sqrt(shares @ (weights - shares @ weights) ** 2)
+
+    def _cut(self, context: Array, spreads: Array, points: Array) -> tuple[Array, Array]:
         means, members = context[self.slots], np.tile(context, (len(points), 1))
         sigmas = self._sigmas(means, spreads)
 

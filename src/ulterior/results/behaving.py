@@ -244,21 +244,12 @@ class Behaving(Estimates):
 
     def moved(self, world: BaseWorld, starts: Starts) -> Self:
         """In a world that is ready for its reward."""
-        model, values = self.model, self.estimate.values
-        contexts = []
-        for context in model.by_context(values):
-            reward, moved = model.reward.on(world, context[: model.reward_size])
-            contexts += [moved, context[model.reward_size :]]
-        reward.features.values  # noqa: B018 (a missing feature is named now)
-        values = np.concatenate([*contexts, model.population_values(values)])
-        estimate = replace(self.estimate, model=replace(model, reward=reward), values=values, policy=None)
-        posterior = estimate.uncertainty.posterior
-        if posterior is not None and not model.reward.is_named:
-            # Each effect is carried to its place in the new world, so their numbers show where.
-            places = model.reward.on(world, 1.0 + np.arange(model.reward_size))[1].astype(int)
-            places = np.append(places, 1 + np.arange(model.reward_size, model.width))
-            posterior = np.pad(posterior, [(0, 0), (0, 0), (1, 0)])[..., places]
-            estimate = replace(estimate, uncertainty=replace(estimate.uncertainty, posterior=posterior))
+        (model, carry), uncertainty = self.model.moved(world), self.estimate.uncertainty
+        model.reward.features.values  # noqa: B018 (a missing feature is named now)
+        if uncertainty.posterior is not None:
+            uncertainty = replace(uncertainty, posterior=carry(uncertainty.posterior))
+        values = carry(self.estimate.values)
+        estimate = replace(self.estimate, model=model, values=values, uncertainty=uncertainty, policy=None)
         return replace(self, estimate=estimate, record=_carried(self.record, starts))
 
     def plan(self, reward: RewardLike | None = None) -> Plan:

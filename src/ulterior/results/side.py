@@ -24,6 +24,9 @@ class Side:
     congestion: Mapping[str, str] | None = None
     flows: Array  # by link, at the last equilibrium
     gap = 0.0
+    carry: Callable[[Array], Array] = staticmethod(
+        np.asarray
+    )  # from the values of the fit that this one was moved from
     _loaders: Sequence[Forecaster]  # of all the traffic, by link
 
     def __init__(self, fit: Behaving, ask: Ask, units: int | None = None) -> None:
@@ -69,7 +72,7 @@ class Side:
         return Outlook(float(worth @ value) / (forecasters[0].served or np.nan), shares @ np.array(amounts), mixed)
 
     def outlook(self, values: Array) -> Outlook:
-        laws, world = self.congestion, self.fit.world
+        values, laws, world = self.carry(values), self.congestion, self.fit.world
         if laws is None:
             return self._mixed(self.forecasters, values, None)
         self.flows, self.gap = settle(

@@ -10,6 +10,7 @@ import optax
 from ...kernels.backprop import new_layers
 from ...kernels.jit import Array
 from ...kernels.perceptron import Layers, Tensor, perceptron
+from ...worlds.simulator.spaces import Spaces
 from ...worlds.simulator.view import FILTERS, Lens, Picture
 
 _BATCH = 128
@@ -43,12 +44,23 @@ def _batches(weights: Array, steps: int, rng: np.random.Generator) -> Array:
     return rng.choice(len(weights), (steps, _BATCH), p=weights / weights.sum()).astype(np.int32)
 
 
+def _by_parts(parameters: Tensor, seen: Tensor) -> Tensor:
+    layers, parts = parameters
+    return perceptron(layers, seen) @ (parts > 0).T
+
+
 def cloned(
-    actor: Layers, seen: Array, actions: Array, weights: Array, discrete: bool, rng: np.random.Generator
+    actor: Layers, seen: Array, actions: Array, weights: Array, spaces: Spaces, rng: np.random.Generator
 ) -> Layers:
     """The actor, trained on what a view gives. A Box's spread is what the mean leaves unexplained."""
-    *hidden, (matrix, bias) = _descend(perceptron, discrete, actor, seen, actions, _batches(weights, _STEPS, rng))
-    if discrete:
+    rows, parts = _batches(weights, _STEPS, rng), spaces.parts
+    if parts is not None:  # A choice's logit is the sum of its parts', so that what is learned of one holds for all.
+        *hidden, (matrix, bias) = actor
+        first = [*hidden, (parts.T @ matrix, parts.T @ bias)], parts
+        (*hidden, (matrix, bias)), _ = _descend(_by_parts, True, first, seen, actions, rows)
+        return [*hidden, (parts @ matrix, parts @ bias)]
+    *hidden, (matrix, bias) = _descend(perceptron, spaces.choices > 0, actor, seen, actions, rows)
+    if spaces.choices:
         return [*hidden, (matrix, bias)]
     size = actions.shape[1]
     errors = np.tanh(perceptron([*hidden, (matrix, bias)], seen)[:, :size]) - actions

@@ -109,4 +109,4 @@ def cloned_agent(outset: Outset) -> Agent | None:
         return None
     seen, discrete = outset.view.in_blocks(expert.observations), spaces.choices > 0
     actor = updates.new_actor(int(rng.integers(2**31)), outset.settings.width, seen.shape[1], spaces.actions, discrete)
-    return Agent(outset.view, in_numpy(cloning.cloned(actor, seen, expert.actions, expert.weights, discrete, rng)))
+    return Agent(outset.view, in_numpy(cloning.cloned(actor, seen, expert.actions, expert.weights, spaces, rng)))

@@ -99,9 +99,13 @@ class States(BaseWorld):
         before = replace(self, changes=self.changes[:-1])
         return with_changes(before, before.sources, self.changes[-1])
 
+    @cached_property
+    def _action(self) -> Source:
+        return Source.built_in("action", as_category(self.actions), self.action_of)
+
     def built_in(self) -> BuiltIn:
         return {
-            "action": lambda: Source.built_in("action", as_category(self.actions), self.action_of),
+            "action": lambda: self._action,
             self.constant: lambda: Source.built_in(self.constant, np.ones(1), np.zeros(self.moves, np.int32)),
         }
 

@@ -23,7 +23,7 @@ from .regression import ENDED, UNKNOWN, Regression, chosen
 from .states import MOST_ANCHORS, Columns, States
 
 MOST_COLUMNS, MOST_LEVELS, MOST_ACTIONS = 100, 100, 50
-OBSERVED_DISCOUNT = 0.95
+OBSERVED_DISCOUNT = 0.9
 
 
 def is_continuous(table: Table, options: Options, reader: Reader) -> bool:

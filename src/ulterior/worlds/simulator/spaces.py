@@ -126,6 +126,16 @@ class Spaces(NamedTuple):
     def _counts(self) -> list[int]:
         return np.ravel(self.high - self.low + 1).tolist()
 
+    @property
+    def parts(self) -> Array | None:
+        """If an action has several discrete parts: choices × every part's values, marking those that each is made of."""
+        if not self.choices or self.low.size == 1:
+            return None
+        values = np.unravel_index(np.arange(self.choices), self._counts)
+        return np.hstack(
+            [np.eye(count, dtype=np.float32)[own] for count, own in zip(self._counts, values, strict=True)]
+        )
+
     def require(self, other: "Spaces") -> None:
         if self[:2] != other[:2] or not (np.array_equal(self.low, other.low) and np.array_equal(self.high, other.high)):
             raise InputError(

@@ -14,7 +14,7 @@ from .spaces import Env, Spaces
 UNDETERMINED = "undetermined"
 _LIMIT = 0.25  # the share of the way to random behaviour that passes
 _SHARP = 0.15  # the most blur with which a measure can tell a good agent from a poor one
-_LOOSE = 0.33  # the imprecision that passes
+_LOOSE = 0.15  # the imprecision that passes
 _STEPS = 10_000  # that a verdict rests on, within the limits on its episodes
 _FAULTS = {"distance": "spends its time elsewhere", "duration": "lasts another time", "endings": "ends differently"}
 
