@@ -2,26 +2,38 @@
 
 import time
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
 from arviz_stats.base import array_stats
 from common import data, peer, report, run, timed
 from scipy.special import logsumexp
+from scipy.stats import norm
 
 import ulterior
 
 warnings.simplefilter("ignore", ulterior.FitWarning)
 
 
+def _by_dense_quadrature(table, train, car, time, cost, spread):
+    rows = table.filter(pl.col("available") == 1)
+    decisions = np.flatnonzero(np.diff(rows.select(pl.struct("episode", "step").rle_id()).to_series(), prepend=-1))
+    people = np.flatnonzero(np.diff(rows["episode"].to_numpy()[decisions], prepend=-1))
+    common = (train * (rows["action"] == "train") + car * (rows["action"] == "car") + cost * rows["cost"]).to_numpy()
+    (points, width), terms = np.linspace(-8, 8, 3201, retstep=True), []
+    for point in points:
+        rewards = common + (time + spread * point) * rows["time"].to_numpy()
+        chosen = rewards[rows["chosen"].to_numpy() == 1] - np.logaddexp.reduceat(rewards, decisions)
+        terms.append(np.add.reduceat(chosen, people) + norm.logpdf(point) + np.log(width))
+    return logsumexp(terms, axis=0).sum()
+
+
 def swissmetro():
-    """The mixed logit by person: seconds, the log-likelihood's distance from one with 795 nodes, and the estimates."""
+    """The mixed logit by person: seconds, the log-likelihood's distance from a dense quadrature's, and estimates."""
     path, use = data("swissmetro") / "choices.csv", "train=action=='train', car=action=='car', time, cost"
     table = pl.read_csv(path)
     seconds, fit = timed(lambda: ulterior.fit(table, discount=0, use=use, random="time"), 5)
-    finest = replace(fit.model, population=replace(fit.model.population, fineness=11, foci=()))
-    exact = replace(fit, estimate=replace(fit.estimate, model=finest)).score(table).log_likelihood
+    exact = _by_dense_quadrature(table, *fit.estimate.values)
     report("ours", seconds, f"{exact:.3f}", fit.log_likelihood - exact, fit.estimate.values.round(3))
     theirs = peer("xlogit", path, script="xlogit_mixed")
     report(

@@ -10,7 +10,7 @@ from scipy.special import log_ndtr, logsumexp, ndtri, ndtri_exp, softmax
 from ..kernels.jit import Array
 from .population import Population, Range
 
-_REACH = 4.6  # standard deviations, beyond which lie four millionths of the mass
+_REACH = 4.6, 6.0  # of the coarsest grid and of fine ones, in standard deviations
 _NARROW = 0.05
 
 
@@ -22,12 +22,12 @@ class Limit(NamedTuple):
     weight: int  # among the random ones
 
 
-def _line(spacing: float, focus: float | None) -> tuple[Array, Array]:
+def _line(spacing: float, reach: float, focus: float | None) -> tuple[Array, Array]:
     """Evenly spaced points, or ones that are even in z + asinh((z − focus) / 0.05); and the logs of their widths."""
     if focus is None:
-        points = spacing * np.arange(-int(_REACH / spacing), int(_REACH / spacing) + 1)
+        points = spacing * np.arange(-int(reach / spacing), int(reach / spacing) + 1)
         return points, np.zeros(len(points))
-    fine = np.linspace(-_REACH, _REACH, 1000) - focus
+    fine = np.linspace(-reach, reach, 1000) - focus
     stretched = fine + np.arcsinh(fine / _NARROW)
     marks = spacing * np.arange(np.ceil(stretched[0] / spacing), stretched[-1] / spacing)
     offsets = np.interp(marks, stretched, fine)
@@ -75,13 +75,15 @@ class Random(Population):
         if not self.is_grid:
             points = sobol(len(self.slots), 7 + self.fineness)
             return points, np.zeros(len(points))
-        lines = [_line(1.5**-self.fineness, focus) for focus in self.foci or [None] * len(self.slots)]
+        # A finer grid also reaches further, since one person of extreme tastes can have their bump in a tail.
+        reach = float(np.interp(self.fineness, (1, 7), _REACH))
+        lines = [_line(1.5**-self.fineness, reach, focus) for focus in self.foci or [None] * len(self.slots)]
         points, log_widths = (
             np.stack(np.meshgrid(*parts, indexing="ij"), axis=-1).reshape(-1, len(lines))
             for parts in zip(*lines, strict=True)
         )
         squares = (points**2).sum(axis=1)
-        return points[squares <= _REACH**2], (log_widths.sum(axis=1) - squares / 2)[squares <= _REACH**2]
+        return points[squares <= reach**2], (log_widths.sum(axis=1) - squares / 2)[squares <= reach**2]
 
     def _sigmas(self, means: Array, spreads: Array) -> Array:
         """Of the logarithms, for the lognormal weights."""
