@@ -170,7 +170,5 @@ def test_following_a_car_beats_the_linear_logit(data):
     for discount in (0.8, 0.95):
         score = fit(shown, continuous="gap,closing,speed", discount=discount).score(held)
         assert score.log_likelihood / score.decisions > -0.886
-    binned = fit(
-        data / "following/demos_train.csv", continuous="gap,closing,speed", discount=0.9, bins={"action": 2}, ridge=1
-    )
+    binned = fit(data / "following/demos_train.csv", continuous="gap,closing,speed", discount=0.9, bins={"action": 2})
     assert binned.act({"gap": 20, "closing": 0, "speed": 10}, best=True) in (-1, 1)

@@ -158,6 +158,8 @@ def test_a_kinds_share_is_a_logit_in_attributes(two_kinds):
     assert result.log_likelihood == pytest.approx(np.log((first + odds * second) / (1 + odds)).sum())
     assert result.shares[1] == pytest.approx(np.mean(odds / (1 + odds)))
     assert result.score(demos.with_columns(-pl.col("age"))).log_likelihood < result.log_likelihood - 50
+    with pytest.raises(InputError, match="a cost to one kind and a gain to another"):
+        ulterior.what_if(result, set={"f2": "2 * f2"}, units="f0")
     with pytest.raises(InputError, match="differs between the episodes of one person"):
         fit(demos.with_columns(age=pl.col("episode")), world, kinds=2, membership="age")
 

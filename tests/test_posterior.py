@@ -48,6 +48,13 @@ def test_a_what_if_uses_the_draws(few):
     assert_allclose(answer.value_change, [np.mean(gains), *np.quantile(gains, [0.025, 0.975])], rtol=1e-6)
 
 
+def test_estimated_dynamics_shift_a_posterior_as_they_do_a_plain_fit(data):
+    options = {"features": data / "bus/features.csv", "discount": 0.95}
+    plain, result = (fit(data / "bus/demos.csv", **options, posterior=draws) for draws in (None, 800))
+    for name, error in plain.std_errors.items():
+        assert result.weights[name] == pytest.approx(plain.weights[name], abs=0.5 * error)
+
+
 def test_a_perfect_expert_has_a_finite_posterior(grid):
     world, truth, _ = grid
     demos = ulterior.plan(world, truth, soft=False).simulate(10, steps=10, seed=0)

@@ -88,7 +88,10 @@ def test_demonstrations_like_random_behaviour_leave_it_undetermined():
 def test_goals_in_a_dict_and_several_discrete_actions():
     result = fit(demonstrations("Joystick-v0", 0), env=gym.make("Joystick-v0"), steps=1000)
     assert mean_return(result) > 25
-    assert result.act({"goal": np.float32([1, -1]), "position": np.zeros(2, np.float32)}, best=True).tolist() == [2, 0]
+    assert result.act({"goal": np.float32([0.3, -0.3]), "position": np.zeros(2, np.float32)}, best=True).tolist() == [
+        2,
+        0,
+    ]
     again = fit(result.simulate(10, seed=0), env=gym.make("Joystick-v0"), steps=1000)
     rows = np.random.default_rng(0).uniform(-1, 1, (6, 4)).astype(np.float32)
     assert mean_return(again) > 15

@@ -211,6 +211,8 @@ def _by_likelihood(rule: str, reward: Reward, options: Options) -> Estimator:
 
 def _counts(options: Options, name: str, most: int) -> tuple[int, ...]:
     given = options.take(name)
+    if isinstance(given, str) and all(count.isdigit() for count in split_names(given)):
+        given = list(map(int, split_names(given)))
     counts = np.unique(given)
     if counts.dtype.kind != "i" or counts[0] < 1 or not 2 <= counts[-1] <= most:
         raise InputError(
@@ -236,6 +238,9 @@ def _random_weights(rule: str, options: Options) -> RandomWeights:
 def _in_crowd(alike: Estimator, demos: Demonstrations, reward: Reward, options: Options) -> Estimator:
     """The estimator for demonstrators who differ, or for a posterior, given the one for a single best reward."""
     asked = [name for name in ("kinds", "random", "intentions", "posterior") if name in options]
+    for detail, whole in (("membership", "kinds"), ("switching", "intentions")):
+        if detail in options and whole not in options:
+            raise InputError(f"`{detail}` has no effect without `{whole}`.")
     if not asked:
         return alike if demos.has_choices else Ranking(alike)
     if len(asked) > 1:
@@ -294,8 +299,11 @@ def _checks(model: Model, demos: Demonstrations, estimator: Estimator, options: 
         raise InputError(
             "On continuous logs the errors allow for the regression, which a `bootstrap` would hold fixed."
         )
-    # The members of a mixture may swap places from draw to draw.
-    if "bootstrap" in options and model.reward.is_named and not isinstance(estimator, Mixture | Switching | Posterior):
+    if "bootstrap" in options and isinstance(estimator, Mixture | Switching):
+        raise InputError(
+            "`bootstrap` has no effect with `kinds` or `intentions`, which may swap places from draw to draw."
+        )
+    if "bootstrap" in options and model.reward.is_named and not isinstance(estimator, Posterior):
         checks.append(Bootstrap(options.whole("bootstrap", least=10), _seed(options), options.take("client")))
     if "folds" in options:
         checks.append(Folds(options.whole("folds", least=2), _seed(options), options.take("client")))

@@ -52,7 +52,7 @@ class WhatIf(Shown):
         stranded: The demand that has no route in the changed world.
         gap: With congestion, the larger relative gap of the two equilibria.
 
-    Example:
+    Examples:
         >>> ulterior.what_if(driving, change={"link": [7], "minutes": [3.0]}).table.columns
         ['link', 'before', 'after', 'change', 'low', 'high']
     """
@@ -75,7 +75,7 @@ class WhatIf(Shown):
     def shares(self) -> pl.DataFrame:
         """Each action's share of the decisions, and the mean of each state column over them, with no discount.
 
-        Example:
+        Examples:
             >>> ulterior.what_if(model, set={"f0": "2 * f0"}).shares.row(0)[0]
             'share(north)'
         """
@@ -85,7 +85,7 @@ class WhatIf(Shown):
     def by_step(self) -> pl.DataFrame:
         """`shares` at each step, among the episodes that are still going.
 
-        Example:
+        Examples:
             >>> ulterior.what_if(model, set={"f0": "2 * f0"}, steps=3).by_step.shape
             (12, 7)
         """
@@ -95,7 +95,7 @@ class WhatIf(Shown):
     def elasticities(self) -> pl.DataFrame:
         """Of each of the `shares`, where `set` multiplied one column by one number: Δ log share / Δ log column.
 
-        Example:
+        Examples:
             >>> ulterior.what_if(model, set={"f0": "1.01 * f0"}).elasticities.columns
             ['quantity', 'elasticity', 'low', 'high']
         """
@@ -110,7 +110,7 @@ class WhatIf(Shown):
         Returns:
             The attribute and the quantity, then before, after, change, low and high.
 
-        Example:
+        Examples:
             >>> both = ulterior.fit(demos.with_columns(odd=pl.col("episode") % 2), world, use="f0, f1, odd*f0")
             >>> ulterior.what_if(both, set={"f0": "2 * f0"}).by_group("odd").shape
             (10, 7)
@@ -214,7 +214,7 @@ def what_if(
     Returns:
         Visits or flows and the value of an episode, before and after.
 
-    Example:
+    Examples:
         >>> richer = world.feature_table().with_columns(pl.col("f0") + 1)
         >>> round(ulterior.what_if(model, features=richer).value_change.estimate / model.weights["f0"], 6)
         10.0
@@ -252,6 +252,8 @@ def _slot(model: Fit, units: str | None) -> int | None:
         raise InputError(f"`units`: each intention puts its own worth on {units!r}.")
     if isinstance(population, Random) and slot in population.slots[~population.is_lognormal]:
         raise InputError(f"`units`: some people's weight of {units!r} is 0. Make it lognormal, or the same for all.")
+    if len(set(np.sign(model.model.reward_values(model.estimate.values)[:, slot]))) > 1:
+        raise InputError(f"`units`: {units!r} is a cost to one kind and a gain to another, so it is no common measure.")
     selection = reward.features.selection
     column = selection.terms[slot].column
     rivals = [item for item in selection.columns if item != column and column in selection.mentioned_by(item)]

@@ -30,8 +30,10 @@ def require_people(demos: Demonstrations, option: str, least: int = 2) -> None:
     design = demos.design
     if np.count_nonzero(design.copies(demos.weights * demos.lengths)) < least:
         raise InputError(f"`{option}` needs at least {least} episodes, or people, and there are fewer.")
+    if design.person is None:
+        return
     sampling = demos.weights / design.counts(demos.weights)
-    if design.person is not None and not np.allclose(design.pooled(sampling) / design.panel, sampling):
+    if not np.allclose(design.pooled(sampling) / design.panel, sampling):
         raise InputError(f"With `{option}`, a person has one reward, so all of their episodes need the same 'weight'.")
 
 
@@ -144,6 +146,11 @@ def concluded(method: str, surface: Crowd, point: Array, best: Best, most: int, 
     optimum = maximise(surface, point, min(most, best.iterations + 200), progress, taken=best.iterations)
     assert optimum is not None
     estimate = conclude(method, surface.about(optimum.point), optimum).diagnosed(measures={"starts": best.starts})
+    shares = optimum.position.membership.mean(axis=1)
+    if shares.min() * surface.demos.design.size(surface.demos.weights) < 0.1:
+        return estimate.diagnosed(
+            converged=False, reason=f"one {surface.model.population.unit} is left empty; ask for fewer"
+        )
     if best.is_sure or not estimate.diagnostics.converged:
         return estimate
     reason = f"the highest maximum was reached from only one of {best.starts} starts, so there may be a higher"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..choice.base import Derivatives
 from ..errors import FitError, InputError, listing
 from ..kernels.jit import Array, in_parallel
 from ..models.model import Model
@@ -34,8 +35,13 @@ def _shares_left_out(demos: Demonstrations, count: int) -> Array:
     return np.array([design.by_episode(group) for group in shares])
 
 
-def _jackknife(surface: Surface[Position], point: Array, scores: Array, inverse: Array) -> tuple[Array, Array]:
-    """The bias, and the covariance that the dynamics add, from one Newton step for each group that is left out."""
+def _jackknife(
+    surface: Surface[Position], point: Array, scores: Array, inverse: Array, slope: Array
+) -> tuple[Array, Array]:
+    """The bias, and the covariance that the dynamics add, from one Newton step for each group that is left out.
+
+    `slope` is the gradient with all of them, which is not 0 at a posterior's mean.
+    """
     demos = surface.demos
     left_out = _shares_left_out(demos, GROUPS)
     sizes = left_out @ (demos.weights * demos.lengths) / demos.mass
@@ -52,7 +58,7 @@ def _jackknife(surface: Surface[Position], point: Array, scores: Array, inverse:
         position = other.at(point)
         if position is None:
             raise FitError("the values are not finite without some of the episodes")
-        gradient = other.gradient(position, 1e-5)
+        gradient = other.gradient(position, 1e-5) - slope
         return np.array([gradient, gradient - (weights - demos.weights) @ scores]) @ inverse
 
     whole, own = np.transpose(in_parallel(shifts, groups.tolist(), demos.world.moves > 20_000), (1, 0, 2))
@@ -111,11 +117,11 @@ class DynamicsError:
             split = surface.on(demos.in_pieces(GROUPS))
             scores = split.derivatives(split.at(point) or position).scores  # type: ignore[assignment]
         inverse = np.linalg.pinv(derivatives.information, rtol=1e-9, hermitian=True)
-        bias, noise = _jackknife(split, point, scores, inverse)
+        bias, noise = _jackknife(split, point, scores, inverse, derivatives.gradient)
 
         rows, values = surface.jacobian[model.named.positions], estimate.named_values
         doubtful = _doubtful(estimate, rows @ bias, rows @ noise @ rows.T)
-        corrected = None if doubtful else _moved(surface, position, -bias, derivatives.information)
+        corrected = None if doubtful else _moved(surface, position, -bias, derivatives)
         added = rows @ (noise + np.outer(bias, bias) / (3 if corrected else 1)) @ rows.T
         shift = -rows @ bias if corrected else np.zeros(len(values))
         result = replace(estimate, uncertainty=_widened(estimate.uncertainty, added, shift, model, values, self.seed))
@@ -130,12 +136,12 @@ class DynamicsError:
         )
 
 
-def _moved(surface: Surface[Position], position: Position, step: Array, information: Array) -> Position | None:
+def _moved(surface: Surface[Position], position: Position, step: Array, derivatives: Derivatives) -> Position | None:
     """After one step, unless that leaves a parameter's range, or the parabola by which the step was worked out."""
     named, point = surface.model.named, position.point + step
     others = surface.values(point)[named.positions[named.is_share]]
     moved = surface.at(point) if ((others >= 0) & (others < 1)).all() else None
-    foreseen = step @ information @ step / 2
+    foreseen = step @ derivatives.information @ step / 2 + abs(step @ derivatives.gradient)
     return moved if moved and position.value - moved.value < 1.5 * foreseen + surface.demos.mean_weight else None
 
 

@@ -104,8 +104,8 @@ class Posterior(Estimator):
         mode = self._mode(objective, progress)
         peak = objective.at(mode)
         assert peak is not None
-        derivatives = objective.derivatives(peak, 0.0 if model.reward.is_named else 1e-9)
-        curvatures, axes = np.linalg.eigh(derivatives.information)
+        information = objective.derivatives(peak, 0.0 if model.reward.is_named else 1e-9).information
+        curvatures, axes = np.linalg.eigh(information)
         root = axes / np.sqrt(np.maximum(curvatures, objective.precision[objective.precision > 0].min(initial=1)))
 
         points, diverged = _chains(objective, mode, root, -(-self.draws // CHAINS), self.seed, progress)
@@ -116,7 +116,7 @@ class Posterior(Estimator):
         uncertainty = Uncertainty({"posterior": covariance + np.outer(blank, blank)}, draws=named, posterior=posterior)
         mean = objective.at(points.mean(axis=(0, 1))) or peak
         diagnostics = replace(_diagnostics(points, diverged), notes=(_prior_in_words(model),))
-        workings = Workings(objective, mean, derivatives)
+        workings = Workings(objective, mean, objective.derivatives(mean) if model.reward.is_named else None)
         return Estimate("posterior", model, objective.values(mean.point), diagnostics, uncertainty, workings=workings)
 
 

@@ -19,6 +19,8 @@ from .learner import Student
 from .listed import Census, plan_exactly
 from .outset import Outset
 
+_EQUAL = 0.01  # the learned reward a step within which checkpoints tie, and the most like the demonstrations is kept
+
 
 def _earned(env: Env, agent: Agent, inputs: Inputs, reward: LearnedReward, seed: int) -> float:
     """The learned reward a step, with the absorbing state's after an ending."""
@@ -63,7 +65,13 @@ def retrain(estimate: Estimate, world: Stage, unchanged: bool, options: Options,
             raise FitError("Training diverged on this reward.")
         earned = {stop: _earned(env, agent, inputs, reward.function, seed) for stop, agent in agents.items()}
         best = max(earned, key=earned.__getitem__)
-        finding = None if evidence is None else Trials(env, pilot.judge, evidence, seed)(agents[best], seed + 1)
+        finding = None
+        if evidence is not None:
+            trials = Trials(env, pilot.judge, evidence, seed)
+            equals = [stop for stop in agents if earned[stop] >= earned[best] - _EQUAL * reward.function.unit]
+            if len(equals) > 1:
+                best = min(equals, key=lambda stop: trials(agents[stop], seed, effort=0.2).unlikeness)
+            finding = trials(agents[best], seed + 1)
 
     fresh = f"a fresh agent, trained on the frozen reward for {max(agents):,} steps,"
     verdict = pilot.verdict or (before.converged, before.reason)

@@ -71,7 +71,8 @@ class Choices(ChoiceSets):
 
     def attribute(self, name: str) -> Ids:
         if name not in self.table:
-            raise InputError(f"`group`: the model has no column {name!r}. {nearest(name, self.table.frame.columns)}")
+            hint = nearest(name, self.table.frame.columns)
+            raise InputError(f"`group`: the model keeps only the columns that `use` names, and not {name!r}. {hint}")
         ids, first_rows = (
             self.table.ids(name),
             self.bounds[np.searchsorted(self.episode, np.arange(self.episode[-1] + 1))],

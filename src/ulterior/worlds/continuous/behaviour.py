@@ -68,7 +68,8 @@ class ContinuousBehaviour(Behaviour):
         else:
             draws = (rng or np.random.default_rng()).random(chances.shape[1])
             codes = (chances.cumsum(axis=0)[:-1] <= draws).sum(axis=0)
-        actions = world.actions if world.action_width is None else world.actions.cast(pl.Float64)
+        is_binned = world.action_width is not None and world.actions.dtype == pl.String
+        actions = world.actions.cast(pl.Float64) if is_binned else world.actions
         return actions[int(codes[0])] if is_single else actions.gather(codes).to_numpy()
 
     def policy(self) -> pl.DataFrame:

@@ -63,6 +63,7 @@ class States(BaseWorld):
     has_endings: bool
     available: str | None = None
     changes: tuple[Mapping[str, str], ...] = ()  # to the columns as the reward reads them, one set after another
+    taken: Array | None = None  # by action: how often it was, for choosing a fit's terms
 
     name = "continuous states"
     where = "on continuous logs"

@@ -112,7 +112,7 @@ class Continuous(States):
         anchors = steps.take(np.sort(np.random.default_rng(0).permutation(len(steps.row))[:MOST_ANCHORS]))
         has_endings = bool((steps.following == ENDED).any())
         parts = actions, width, discount, regression, anchors.row, anchors.weight, has_endings, available
-        world = cls(logged.table, columns, *parts)
+        world = cls(logged.table, columns, *parts, taken=np.bincount(steps.action, minlength=len(actions)))
         vars(world)["values"] = values
         return Opened(world, logged.inside, "linear" if "continuous" in options or use else "neural")  # type: ignore[arg-type]
 
@@ -126,7 +126,7 @@ class Continuous(States):
         raise InputError("A continuous log is its own world. Fit other episodes with `continuous`.")
 
     def feature_columns(self, use: Sequence[str] | None, kind: object) -> tuple[str, ...]:
-        """By default, each action but the first, alone and times each column; and each column and its square."""
+        """By default, each action but the commonest, alone and times each column; and each column and its square."""
         if kind == "tabular":
             raise InputError(
                 "Each continuous state is seen once, so it can have no effect of its own. Try `reward='neural'`."
@@ -138,8 +138,12 @@ class Continuous(States):
         factors += [
             f"({quoted[name]}=={level!r})" for name, levels in self.columns.levels.items() for level in levels[1:]
         ]
-        taken = [f"(action=={str(action)!r})" for action in self.actions[1:]]
-        by_action = [*(item[1:-1] for item in taken), *(f"{item}*{factor}" for item in taken for factor in factors)]
+        assert self.taken is not None
+        others = {f"action=={str(action)!r}": count for action, count in zip(self.actions, self.taken, strict=True)}
+        del others[max(others, key=others.__getitem__)]
+        # A rare action's few cases would be predicted perfectly, by weights that run off to infinity.
+        common = [item for item, count in others.items() if count >= 5 * len(factors) or kind == "neural"]
+        by_action = [*others, *(f"({item})*{factor}" for item in common for factor in factors)]
         powers = ("",) if kind == "neural" else ("", "**2")
         by_state = [f"{quoted[name]}{power}" for name in self.columns.continuous for power in powers]
         return (*by_action, *(by_state if self.discount else ()))

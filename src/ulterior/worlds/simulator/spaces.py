@@ -128,7 +128,7 @@ class Spaces(NamedTuple):
 
     @property
     def parts(self) -> Array | None:
-        """If an action has several discrete parts: choices × every part's values, marking those that each is made of."""
+        """If an action has several discrete parts: choices × all their values, marking each choice's own."""
         if not self.choices or self.low.size == 1:
             return None
         values = np.unravel_index(np.arange(self.choices), self._counts)

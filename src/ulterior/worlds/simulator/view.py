@@ -105,6 +105,8 @@ class View(NamedTuple):
         unscaled = cls(np.zeros((), np.float32), np.ones((), np.float32), pairs, lens)
         expert, random = unscaled.in_blocks(expert), unscaled.in_blocks(random)
         scale = np.maximum(expert.std(axis=0), 0.3 * np.concatenate([expert, random]).std(axis=0))
+        if pairs is not None:  # The way to the goal matters more than where both lie.
+            scale[np.unique(pairs)] *= 5
         if lens is not None:  # A filter that hardly responds is not to be magnified.
             scale = np.maximum(scale, 0.3 * scale.max())
         return cls(expert.mean(axis=0), np.where(scale > 1e-8, scale, 1).astype(np.float32), pairs, lens)
