@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := bayes,cluster,graphs,gym,maps,neural,tables
 
-.PHONY: demo test lint lowest clean
+.PHONY: demo test lint docs lowest clean
 
 demo: .venv/core
 	$(BIN)/ulterior demo
@@ -15,6 +15,9 @@ lint: .venv/extras
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/extras
+	$(BIN)/mkdocs build --site-dir build/manual
 
 # The oldest versions that pyproject.toml allows: the core alone, and then every extra.
 lowest:

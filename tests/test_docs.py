@@ -14,6 +14,7 @@ from ulterior.cli import demo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WORKED = sorted((ROOT / "docs/worked").glob("*.md"))
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.M | re.S)
 
 
@@ -36,7 +37,17 @@ def test_the_examples_run(page, demo_folder, run):
             exec(code, names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WORKED, ids=lambda page: page.name)
+def test_the_worked_studies_print_what_they_show(page, data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").symlink_to(data)
+    text = page.read_text()
+    exec("".join(code for _, code in BLOCK.findall(text)), {})
+    assert capsys.readouterr().out == "".join(re.findall(r"^```text\n(.*?)^```", text, re.M | re.S))
+    assert (tmp_path / f"{page.stem}.png").exists()
+
+
+@pytest.mark.parametrize("page", PAGES + WORKED, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -58,9 +69,6 @@ def example(name, argument, monkeypatch, capsys):
     [
         ("bus.py", "bus/raw", ["replacement 7.636", "mileage 71.513", "replacement 10.075 (1.582)", "mileage 2.293"]),
         ("borlange.py", "borlange/raw", ["time -2.49412", "left_turn -0.93308", "-6,302.9294"]),
-        ("athens.py", "athens", ["later", "likelihood ratio", "at time step 10: Interval"]),
-        ("careers.py", "careers", ["-12,623.2227", "college -1.041", "years of school at 26: (12."]),
-        ("deer.py", "deer", ["('next_forest', 0.18"]),
         ("shanghai.py", "shanghai", ["Closing link", "95% interval"]),
     ],
 )

@@ -2,7 +2,7 @@
 
 The examples in all the other docstrings go on from these, which are simulated.
 
-Example:
+Examples:
     >>> import warnings
     >>> import numpy as np
     >>> import polars as pl

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 class InputError(ValueError):
     """The data or the options cannot be used. The message says where, and what to change.
 
-    Example:
+    Examples:
         >>> ulterior.fit(demos, world, use="f9")
         Traceback (most recent call last):
         ulterior.errors.InputError: There is no feature column 'f9'...
@@ -21,7 +21,7 @@ class InputError(ValueError):
 class FitError(RuntimeError):
     """The input is valid, but no trustworthy answer exists or could be found.
 
-    Example:
+    Examples:
         >>> ulterior.Routes(network, {"minutes": 5}).probability([0, 1])
         Traceback (most recent call last):
         ulterior.errors.FitError: The sums over routes are infinite...
@@ -31,7 +31,7 @@ class FitError(RuntimeError):
 class FitWarning(UserWarning):
     """A fit ended without reaching a trustworthy optimum.
 
-    Example:
+    Examples:
         >>> with warnings.catch_warnings(action="ignore", category=ulterior.FitWarning):
         ...     ulterior.fit(demos, world, max_iterations=1).converged
         False

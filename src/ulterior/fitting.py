@@ -182,7 +182,7 @@ def fit(
     Returns:
         The fit. If it cannot be trusted, its `converged` is false and a `FitWarning` is issued.
 
-    Example:
+    Examples:
         >>> fitted = ulterior.fit(demos, world, use="f0,f1", fix={"f1": -0.5})
         >>> fitted.converged, fitted.weights["f1"]
         (True, -0.5)
@@ -235,7 +235,7 @@ def load(path: FilePath, *, env: "EnvLike | None" = None, features: "FeatureFunc
     Returns:
         The fit.
 
-    Example:
+    Examples:
         >>> model.save("model.ulterior")
         >>> ulterior.load("model.ulterior").weights == model.weights
         True

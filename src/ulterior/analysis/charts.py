@@ -53,7 +53,7 @@ def save(figure: Figure, path: FilePath) -> None:
         figure: Any of Matplotlib's.
         path: Its ending says how: .png, .svg or .pdf.
 
-    Example:
+    Examples:
         >>> ulterior.figures.save(ulterior.figures.weights(model), "weights.svg")
     """
     kind = Path(path).suffix.lower()[1:]
@@ -80,7 +80,7 @@ def weights(fit: Fit, *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.weights(model)
         <Figure ...>
     """
@@ -93,7 +93,7 @@ def weights(fit: Fit, *, ax: Axes | None = None) -> Figure:
         ax.axvline(0, color=GREY, lw=0.8)
         ax.hlines(rows, low, high, color=BLUE, lw=2)
         ax.plot(weight, rows, "o", color=BLUE, ms=4)
-        ax.set_xlabel("reward for one standard deviation of the feature")
+        ax.set_xlabel("reward for one standard\ndeviation of the feature")
     return _figure(ax)
 
 
@@ -107,7 +107,7 @@ def feature_counts(fit: Fit, *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.feature_counts(model)
         <Figure ...>
     """
@@ -116,7 +116,7 @@ def feature_counts(fit: Fit, *, ax: Axes | None = None) -> Figure:
         rows = _rows(ax, table["feature"].to_list())
         for name, colour, shift in (("expert", BLUE, -0.2), ("model", ORANGE, 0.2)):
             ax.barh(rows + shift, table[name].to_numpy() / scale, 0.38, color=colour, label=name)
-        ax.set_xlabel("total an episode, in standard deviations of the feature")
+        ax.set_xlabel("total an episode, in standard\ndeviations of the feature")
         ax.legend(frameon=False)
     return _figure(ax)
 
@@ -141,7 +141,7 @@ def observed_against_predicted(fit: Fit, *, ax: Axes | None = None, cells: Cells
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.observed_against_predicted(driving)
         <Figure ...>
     """
@@ -163,7 +163,7 @@ def calibration(fit: Fit, *, ax: Axes | None = None, cells: Cells | None = None)
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.calibration(model)
         <Figure ...>
     """
@@ -181,7 +181,7 @@ def rounds(fit: Fit, *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.rounds(ulterior.fit(demos, world, method="max-margin"))
         <Figure ...>
     """
@@ -212,7 +212,7 @@ def intentions(fit: Fit, demos: "DemosLike | None" = None, *, ax: Axes | None = 
     Returns:
         The figure. A decision is paler where its intention is less sure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.intentions(fickle)
         <Figure ...>
     """
@@ -242,7 +242,7 @@ def partial_dependence(fit: Fit, column: str, *, ax: Axes | None = None) -> Figu
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.partial_dependence(model, "f0")
         <Figure ...>
     """
@@ -268,7 +268,7 @@ def reward_map(fit: Fit | BaseWorld, reward: RewardLike | None = None, *, ax: Ax
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.reward_map(world, truth)
         <Figure ...>
     """
@@ -292,7 +292,7 @@ def occupancy_map(fit: Fit, *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.occupancy_map(model)
         <Figure ...>
     """
@@ -313,7 +313,7 @@ def network_map(network: BaseWorld, table: TableLike, column: str | None = None,
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> ulterior.figures.network_map(network, driving.flows())
         <Figure ...>
     """
@@ -331,7 +331,7 @@ def link_rewards(fit: Fit) -> pl.DataFrame:
     Returns:
         Link and reward, and the same for a unit of `length` if there is one.
 
-    Example:
+    Examples:
         >>> ulterior.figures.link_rewards(driving).columns
         ['link', 'reward', 'reward_per_length']
     """
@@ -346,7 +346,7 @@ def write_geojson(network: BaseWorld, table: TableLike, path: FilePath) -> None:
         table: As for `network_map`.
         path: The file.
 
-    Example:
+    Examples:
         >>> ulterior.figures.write_geojson(network, driving.flows(), "flows.geojson")
     """
     write_text(json.dumps(network.geojson(Reader()(table, "map"))), path)

@@ -35,7 +35,7 @@ class Comparison(Shown):
         pairs: A row for each two: the test that is valid for them, and the distance between their rewards.
         warnings: Notes on what could not be compared.
 
-    Example:
+    Examples:
         >>> ulterior.compare([model, model]).models["model"].to_list()
         ['model 1', 'model 2']
     """
@@ -129,7 +129,7 @@ def compare(
     Returns:
         A table of the models, and one of their pairs.
 
-    Example:
+    Examples:
         >>> smaller = ulterior.fit(demos, world, use="f0,f1")
         >>> ulterior.compare({"full": model, "smaller": smaller}).pairs["test"].item()
         'likelihood ratio, 1 df'

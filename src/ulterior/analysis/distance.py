@@ -29,7 +29,7 @@ def reward_distance(world: BaseWorld, first: Fit | RewardLike, second: Fit | Rew
     Returns:
         From 0 (the same but for shaping and positive scale) to 1 (opposite); unrelated rewards are 0.707 apart.
 
-    Example:
+    Examples:
         >>> round(ulterior.reward_distance(world, {"f0": 1}, {"f0": -3}), 6)
         1.0
     """

@@ -29,7 +29,7 @@ class LogLikelihood:
         columns: Your names for our columns, as {ours: yours}.
         encoding: That of a text file which is not UTF-8.
 
-    Example:
+    Examples:
         >>> value, gradient = ulterior.LogLikelihood(demos, world)(np.zeros(144))
         >>> round(value / 3000, 4), gradient.shape  # log 1/4 a decision
         (-1.3863, (144,))
@@ -75,7 +75,7 @@ class LogLikelihood:
         Returns:
             A function of the reward vector that `jax.grad` and `jax.jit` pass through.
 
-        Example:
+        Examples:
             >>> import jax
             >>> jax.grad(ulterior.LogLikelihood(demos, world).jax())(np.zeros(144)).shape
             (144,)

@@ -43,7 +43,7 @@ def table(models: Sequence[Fit | FilePath] | Mapping[str, Fit | FilePath]) -> pl
     Returns:
         A table of text with two columns for each model, for `export` to write as Markdown, LaTeX or CSV.
 
-    Example:
+    Examples:
         >>> ulterior.table({"full": model, "smaller": ulterior.fit(demos, world, use="f0,f1")}).row(2)
         ('f2', '0...', '0.0...', '', '')
     """

@@ -19,6 +19,7 @@ from ..models.random import Random
 from ..results.fit import Fit
 from ..results.summary import Summary, html_table, rounded
 from . import charts, evidence
+from .checks import checks
 
 
 class _Picture(NamedTuple):
@@ -103,6 +104,8 @@ def _of_kind(fit: Fit) -> Iterator[_Section]:
 
 
 def _sections(fit: Fit) -> Iterator[_Section]:
+    if len(answers := checks(fit)):
+        yield _Section("Checks", "What to ask of a fit before believing it.", [answers])
     unit = fit.model.population.unit
     if fit.is_mixture or fit.candidates is not None:
         shares = pl.DataFrame({unit: np.arange(1, len(fit.kinds) + 1), "share": fit.shares})
@@ -158,7 +161,7 @@ def report(model: Fit, path: FilePath) -> None:
         model: Any fit.
         path: The HTML file.
 
-    Example:
+    Examples:
         >>> ulterior.report(model, "report.html")
     """
     write_page(model, model.summary(), path)

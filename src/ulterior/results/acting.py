@@ -29,7 +29,7 @@ class Acting(Behaving):
     def ending(self) -> float:
         """The worth of a usual ending in a simulator: `ending_at` the demonstrations' own, or else the learner's.
 
-        Example:
+        Examples:
             >>> balancer.ending < 0
             True
         """
@@ -44,7 +44,7 @@ class Acting(Behaving):
         Returns:
             Its worth, or one for each.
 
-        Example:
+        Examples:
             >>> balancer.ending_at(np.zeros((3, 4))).shape
             (3,)
         """
@@ -54,7 +54,7 @@ class Acting(Behaving):
     def env_id(self) -> str | None:
         """The simulator's Gymnasium id; None for an environment that was given as code.
 
-        Example:
+        Examples:
             >>> balancer.env_id
             'CartPole-v1'
         """
@@ -64,7 +64,7 @@ class Acting(Behaving):
     def settings(self) -> "Settings":
         """The recipe that a simulator's model was fitted with.
 
-        Example:
+        Examples:
             >>> balancer.settings.discount
             0.98
         """
@@ -81,7 +81,7 @@ class Acting(Behaving):
         Returns:
             An action, or one for each observation.
 
-        Example:
+        Examples:
             >>> balancer.act(np.zeros((3, 4))).shape
             (3,)
         """
@@ -96,7 +96,7 @@ class Acting(Behaving):
         Returns:
             The wrapped environment. Its own reward is in info["original_reward"].
 
-        Example:
+        Examples:
             >>> wrapped = balancer.wrap()
             >>> observation, _ = wrapped.reset(seed=0)
             >>> wrapped.step(0)[1] == balancer.reward(observation)
@@ -126,7 +126,7 @@ class Acting(Behaving):
             The same reward with the new agent. In the demonstrations' own environment it is judged against them,
             and a `FitWarning` is issued if it fails.
 
-        Example:
+        Examples:
             >>> list(balancer.train(arguments={"max_episode_steps": 50}, steps=200).rounds.columns)
             ['step', 'learned_reward']
         """

@@ -40,7 +40,7 @@ class Asking(Behaving):
         Returns:
             First, second, the probability that the first is preferred, and the information to expect, in nats.
 
-        Example:
+        Examples:
             >>> model.next_pairs(demos, 3).columns
             ['first', 'second', 'probability', 'information']
         """

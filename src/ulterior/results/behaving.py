@@ -74,7 +74,7 @@ class Behaving(Estimates):
 
         For a simulator it is a function, `reward(observations[, actions])`, of one raw observation or a batch.
 
-        Example:
+        Examples:
             >>> model.reward.shape
             (144,)
         """
@@ -86,7 +86,7 @@ class Behaving(Estimates):
         Returns:
             Each state and action, or each turn, with its reward; under a posterior, also its 95% interval.
 
-        Example:
+        Examples:
             >>> model.rewards().columns
             ['state', 'action', 'reward']
         """
@@ -107,7 +107,7 @@ class Behaving(Estimates):
         Returns:
             State, preference and visits, best first.
 
-        Example:
+        Examples:
             >>> days = [["nest", "pond", "pond", "pond", "nest", "nest", "pond", "pond"]] * 20
             >>> ulterior.fit(days, discount=0.5, per="state").places()[0, 0]
             'pond'
@@ -122,7 +122,7 @@ class Behaving(Estimates):
         Returns:
             The state's columns, and the share.
 
-        Example:
+        Examples:
             >>> round(model.occupancy()["share"].sum(), 6)
             1.0
         """
@@ -141,7 +141,7 @@ class Behaving(Estimates):
         Returns:
             One reward a row.
 
-        Example:
+        Examples:
             >>> model.predict({"f0": 1, "f1": 0, "f2": 0}).round(1).tolist()
             [0.8]
         """
@@ -162,7 +162,7 @@ class Behaving(Estimates):
         Returns:
             Feature and importance, largest first.
 
-        Example:
+        Examples:
             >>> model.importance()["feature"][0]
             'f0'
         """
@@ -177,7 +177,7 @@ class Behaving(Estimates):
         Returns:
             Value and reward, and the feature if no column was given.
 
-        Example:
+        Examples:
             >>> model.partial_dependence("f0")["reward"].is_sorted()
             True
         """
@@ -192,7 +192,7 @@ class Behaving(Estimates):
         Returns:
             A whole fit, in that world.
 
-        Example:
+        Examples:
             >>> model.on(ulterior.worlds.gridworld(3, features=3)).reward.shape
             (36,)
         """
@@ -211,7 +211,7 @@ class Behaving(Estimates):
         Returns:
             A whole fit, in which every episode has these attributes.
 
-        Example:
+        Examples:
             >>> hurried = trips.with_columns(late=pl.col("trip") % 2)
             >>> both = ulterior.fit(hurried, network, use=[*tastes, "late*minutes"])
             >>> both.given(late=1).routes(by="node").best(0, 2)["node"].to_list()
@@ -261,7 +261,7 @@ class Behaving(Estimates):
         Returns:
             The plan.
 
-        Example:
+        Examples:
             >>> model.plan().values.shape
             (36,)
         """
@@ -276,7 +276,7 @@ class Behaving(Estimates):
         Returns:
             State, action and probability, and the step if there is a horizon.
 
-        Example:
+        Examples:
             >>> model.policy().columns
             ['state', 'action', 'probability']
         """
@@ -288,7 +288,7 @@ class Behaving(Estimates):
         Returns:
             Each policy's number and share, and its moves where it goes, with their visits.
 
-        Example:
+        Examples:
             >>> ulterior.fit(demos, world, method="apprenticeship").mixed_policy().columns
             ['policy', 'share', 'state', 'action', 'visits']
         """
@@ -309,7 +309,7 @@ class Behaving(Estimates):
         Returns:
             The `Routes` of the fitted reward.
 
-        Example:
+        Examples:
             >>> driving.routes(by="node").best(0, 2)["node"].to_list()
             [0, 1, 2]
         """
@@ -326,7 +326,7 @@ class Behaving(Estimates):
         Returns:
             A demos or trips table.
 
-        Example:
+        Examples:
             >>> model.simulate(4, seed=0).shape
             (60, 6)
         """

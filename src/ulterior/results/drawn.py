@@ -24,7 +24,7 @@ class Drawn(Estimates):
     def draws(self) -> pl.DataFrame:
         """A posterior's draws of the weights and parameters.
 
-        Example:
+        Examples:
             >>> bayesian.draws.columns
             ['chain', 'draw', 'f0', 'f1', 'f2']
         """
@@ -39,7 +39,7 @@ class Drawn(Estimates):
         Returns:
             A tree whose group `posterior` has each weight and parameter, and a tabular reward's `effects`.
 
-        Example:
+        Examples:
             >>> dict(bayesian.to_arviz()["posterior"].sizes)
             {'chain': 4, 'draw': 100}
         """

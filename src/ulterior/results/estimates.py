@@ -30,7 +30,7 @@ class Estimates(Parts):
     def weights(self) -> dict[str, float]:
         """The linear part of the reward, by feature, in the features' own units. A mixture's are `kind_1:name`, ….
 
-        Example:
+        Examples:
             >>> {name: round(weight, 1) for name, weight in model.weights.items()}
             {'f0': 0.8, 'f1': -0.5, 'f2': 0.3}
         """
@@ -40,7 +40,7 @@ class Estimates(Parts):
     def parameters(self) -> dict[str, float]:
         """The parameters that are not weights: an estimated discount, the gap probability, the kinds' shares.
 
-        Example:
+        Examples:
             >>> list(ulterior.fit(demos, world, discount="estimate").parameters)
             ['discount']
         """
@@ -69,7 +69,7 @@ class Estimates(Parts):
         Returns:
             An error by feature, or None where there is none.
 
-        Example:
+        Examples:
             >>> model.errors("bootstrap")
             {'f0': None, 'f1': None, 'f2': None}
         """
@@ -79,7 +79,7 @@ class Estimates(Parts):
     def std_errors(self) -> dict[str, float | None]:
         """The weights' standard errors, from the exact Hessian or, under sampling weights, the sandwich.
 
-        Example:
+        Examples:
             >>> model.std_errors["f0"] < 0.1
             True
         """
@@ -89,7 +89,7 @@ class Estimates(Parts):
     def robust_std_errors(self) -> dict[str, float | None]:
         """The weights' sandwich errors, clustered by person or else by episode.
 
-        Example:
+        Examples:
             >>> model.robust_std_errors["f0"] < 0.1
             True
         """
@@ -133,7 +133,7 @@ class Estimates(Parts):
         Returns:
             Feature, weight, low and high.
 
-        Example:
+        Examples:
             >>> model.intervals(0.9).columns
             ['feature', 'weight', 'low', 'high']
         """
@@ -149,7 +149,7 @@ class Estimates(Parts):
         Returns:
             Parameter and estimate, then whichever errors the fit has, low and high.
 
-        Example:
+        Examples:
             >>> mixture.parameter_table().columns
             ['parameter', 'estimate', 'std_error', 'robust', 'low', 'high']
         """
@@ -166,7 +166,7 @@ class Estimates(Parts):
         Returns:
             The `estimate`, `low` and `high`. The interval is unbounded where the denominator may be 0.
 
-        Example:
+        Examples:
             >>> estimate, low, high = driving.ratio("left_turn", "minutes")
             >>> 0 < low < estimate < high
             True
@@ -181,7 +181,7 @@ class Estimates(Parts):
         Returns:
             Name, estimate, error, z, p, low and high.
 
-        Example:
+        Examples:
             >>> model.coefficients().filter(pl.col("p") < 0.001)["name"].to_list()
             ['f0', 'f1', 'f2']
         """
@@ -211,7 +211,7 @@ class Estimates(Parts):
         Returns:
             A column of names, and then a column for each.
 
-        Example:
+        Examples:
             >>> model.covariance().shape
             (3, 4)
         """
@@ -229,7 +229,7 @@ class Estimates(Parts):
         Returns:
             The `estimate`, `low` and `high`.
 
-        Example:
+        Examples:
             >>> estimate, low, high = driving.interval("60 * left_turn / minutes")
             >>> 0 < low < estimate < high
             True
@@ -245,7 +245,7 @@ class Estimates(Parts):
         Returns:
             The `test`'s name, its `statistic` and its `p_value`.
 
-        Example:
+        Examples:
             >>> model.wald("f0 = 0.8, f1 = -0.5").p_value > 0.05
             True
         """
@@ -258,7 +258,7 @@ class Estimates(Parts):
     def feature_counts(self) -> pl.DataFrame:
         """Feature totals for one episode on average: the expert's, and the model's.
 
-        Example:
+        Examples:
             >>> model.feature_counts.columns
             ['feature', 'expert', 'model']
         """

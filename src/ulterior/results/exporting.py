@@ -69,7 +69,7 @@ class Exporting(Behaving):
             A function of one row or of many. It gives a reward for each or, for continuous observations, one for
             each action.
 
-        Example:
+        Examples:
             >>> import jax
             >>> np.allclose(jax.grad(model.jax_reward())(np.zeros(3)), list(model.weights.values()))
             True
@@ -95,7 +95,7 @@ class Exporting(Behaving):
         Returns:
             A module that takes a batch of rows.
 
-        Example:
+        Examples:
             >>> model.torch_reward()  # doctest: +SKIP
             Sequential(...)
         """

@@ -26,7 +26,7 @@ class Fit(Acting, Asking, Drawn, Exporting, People, Traffic, Shown):
     It is immutable, threads may share it, and it may be copied and pickled. Its tables are Polars data frames.
     Whatever does not apply to its kind of world is refused, with the reason.
 
-    Example:
+    Examples:
         >>> print(model)
         Linear reward, fitted by causal likelihood
         Converged after ...
@@ -71,7 +71,7 @@ class Fit(Acting, Asking, Drawn, Exporting, People, Traffic, Shown):
             Their log-likelihood; for a margin method, their agreement with it; for a simulator, how far the
             agent's behaviour lies from them, where 0 is alike and 1 is as far as random.
 
-        Example:
+        Examples:
             >>> round(model.score(demos).log_likelihood - model.log_likelihood, 6) == 0
             True
         """
@@ -90,7 +90,7 @@ class Fit(Acting, Asking, Drawn, Exporting, People, Traffic, Shown):
         Returns:
             What `ulterior fit --json` prints.
 
-        Example:
+        Examples:
             >>> model.to_dict()["weights"] == model.weights
             True
         """
@@ -102,7 +102,7 @@ class Fit(Acting, Asking, Drawn, Exporting, People, Traffic, Shown):
         Args:
             path: A file, which is replaced only once the new one is whole.
 
-        Example:
+        Examples:
             >>> model.save("model.ulterior")
         """
         schema.save(schema.Saved(self.estimate, self.record, self.columns), self.world, path)

@@ -39,7 +39,7 @@ class Parts:
     def world(self) -> BaseWorld:
         """The world that was fitted in, with any history and any estimated dynamics or discount.
 
-        Example:
+        Examples:
             >>> model.world
             World(36 states, 144 state-action pairs, discount 0.9)
         """
@@ -49,7 +49,7 @@ class Parts:
     def method(self) -> str:
         """The name of the method.
 
-        Example:
+        Examples:
             >>> model.method
             'causal'
         """
@@ -59,7 +59,7 @@ class Parts:
     def converged(self) -> bool:
         """Whether the fit reached its optimum.
 
-        Example:
+        Examples:
             >>> model.converged
             True
         """
@@ -83,7 +83,7 @@ class Parts:
     def warnings(self) -> tuple[str, ...]:
         """Why the fit failed, if it did, and then every note on it.
 
-        Example:
+        Examples:
             >>> ulterior.fit(demos, world, use="f0,step_constant").warnings[0]
             "The data cannot determine 'step_constant'..."
         """
@@ -93,7 +93,7 @@ class Parts:
     def log_likelihood(self) -> float | None:
         """The total, in nats; None for a margin method or a simulator.
 
-        Example:
+        Examples:
             >>> model.log_likelihood < 0
             True
         """
@@ -103,7 +103,7 @@ class Parts:
     def certificate(self) -> dict[str, float | None]:
         """A margin method's bounds, in the units of the scaled features.
 
-        Example:
+        Examples:
             >>> list(ulterior.fit(demos, world, method="max-margin").certificate)
             ['margin', 'lower_bound', 'upper_bound']
         """
@@ -113,7 +113,7 @@ class Parts:
     def rounds(self) -> pl.DataFrame | None:
         """Bounds by round, held-out scores by penalty or step, or the discount's profile likelihood.
 
-        Example:
+        Examples:
             >>> ulterior.fit(demos, world, method="max-margin").rounds.columns
             ['round', 'lower', 'upper']
         """
@@ -129,7 +129,7 @@ class Parts:
     def kinds(self) -> tuple[Self, ...]:
         """Each kind or intention as an ordinary fit, largest first. An ordinary fit is its own one kind.
 
-        Example:
+        Examples:
             >>> [kind.weights["f0"] > 0 for kind in mixture.kinds]
             [True, False]
         """
@@ -154,7 +154,7 @@ class Parts:
     def typical(self) -> Self:
         """An ordinary fit for somebody with the mean of each random weight.
 
-        Example:
+        Examples:
             >>> varied.typical.policy().columns
             ['state', 'action', 'probability']
         """
@@ -167,7 +167,7 @@ class Parts:
     def shares(self) -> tuple[float, ...]:
         """The share of the people that each kind has, or of the decisions that each intention has.
 
-        Example:
+        Examples:
             >>> [round(share, 1) for share in mixture.shares]
             [0.7, 0.3]
         """
@@ -180,7 +180,7 @@ class Parts:
     def membership(self) -> pl.DataFrame:
         """By episode of a mixture: the probability that it is of each kind.
 
-        Example:
+        Examples:
             >>> mixture.membership.columns
             ['episode', 'kind_1', 'kind_2']
         """
@@ -192,7 +192,7 @@ class Parts:
     def candidates(self) -> pl.DataFrame | None:
         """Each number of kinds or intentions that was tried, with its BIC or its held-out score; None if none was.
 
-        Example:
+        Examples:
             >>> mixture.candidates.columns
             ['kinds', 'log_likelihood', 'parameters', 'bic']
         """

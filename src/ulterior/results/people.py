@@ -28,7 +28,7 @@ class People(Behaving):
     def expected_weights(self) -> pl.DataFrame:
         """For each person, or else each episode: the random weights to expect of them, given their choices.
 
-        Example:
+        Examples:
             >>> varied.expected_weights.columns
             ['episode', 'f0', 'sd(f0)']
         """
@@ -49,7 +49,7 @@ class People(Behaving):
         Returns:
             Five quantiles, and the share of the people for whom it is above 0: each with its estimate, low and high.
 
-        Example:
+        Examples:
             >>> varied.distribution("f0 / f1")["quantity"].to_list()
             ['5%', '25%', '50%', '75%', '95%', 'share above 0']
         """
@@ -81,7 +81,7 @@ class People(Behaving):
         Returns:
             Episode, step, the likeliest intention, and the probability of each.
 
-        Example:
+        Examples:
             >>> fickle.intentions().columns
             ['episode', 'step', 'intention', 'intention_1', 'intention_2']
         """
@@ -100,7 +100,7 @@ class People(Behaving):
         Returns:
             From, to and probability; and the state that is arrived at, if the rates depend on it.
 
-        Example:
+        Examples:
             >>> fickle.switching().shape
             (4, 3)
         """

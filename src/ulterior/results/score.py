@@ -29,7 +29,7 @@ class Score(Shown):
         measures: Whatever else applies, such as the agreement or the matched share of routes.
         warnings: Notes on the model and on the episodes.
 
-    Example:
+    Examples:
         >>> score = model.score(demos)
         >>> score.episodes, score.decisions
         (200, 3000)

@@ -102,7 +102,7 @@ def export(table: pl.DataFrame, path: FilePath) -> None:
         table: Such as `fit.intervals()`, `comparison.models` or `answer.table`.
         path: Its ending says how: Markdown (.md), LaTeX (.tex), Parquet (.parquet) or, under any other, CSV.
 
-    Example:
+    Examples:
         >>> ulterior.export(model.intervals(), "weights.tex")
     """
     if not isinstance(table, pl.DataFrame):

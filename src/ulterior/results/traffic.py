@@ -57,7 +57,7 @@ class Traffic(Behaving):
         Returns:
             Link (or from_link and to_link) and flow.
 
-        Example:
+        Examples:
             >>> round(driving.flows()["flow"].sum()) == len(trips)
             True
         """
@@ -78,7 +78,7 @@ class Traffic(Behaving):
         Returns:
             The table and its gap.
 
-        Example:
+        Examples:
             >>> driving.equilibrium({"minutes": "minutes * (1 + flow / 500)"}).table.columns
             ['link', 'flow', 'minutes']
         """
@@ -106,7 +106,7 @@ class Traffic(Behaving):
         Returns:
             Origin, destination, demand, logsum (for a margin method, the best reward), and a column a feature.
 
-        Example:
+        Examples:
             >>> driving.skim({"origin": [0], "destination": [30]}, by="node").columns[3:5]
             ['logsum', 'minutes']
         """
@@ -127,7 +127,7 @@ class Traffic(Behaving):
         Returns:
             Link, cluster, whether the damping was fitted to trips, and the damping: a cost of entering the link.
 
-        Example:
+        Examples:
             >>> driving.loops().shape
             (0, 4)
         """
@@ -137,7 +137,7 @@ class Traffic(Behaving):
     def irregularities(self) -> pl.DataFrame | None:
         """Where the trips had gaps, joined nodes with parallel links, or could not be made; None if nowhere.
 
-        Example:
+        Examples:
             >>> driving.irregularities is None
             True
         """

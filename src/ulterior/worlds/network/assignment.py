@@ -96,7 +96,7 @@ class Assignment(Planning):
         Returns:
             Link and flow.
 
-        Example:
+        Examples:
             >>> flows = ulterior.Routes(network, tastes).flows({"origin": [0], "destination": [2], "demand": [100]})
             >>> flows["flow"].max() > 50
             True
@@ -117,7 +117,7 @@ class Assignment(Planning):
         Returns:
             The table and its gap.
 
-        Example:
+        Examples:
             >>> jam = {"origin": [0], "destination": [30], "demand": [900]}
             >>> ulterior.Routes(network, tastes).equilibrium({"minutes": "minutes + flow / 500"}, jam).table.columns
             ['link', 'flow', 'minutes']

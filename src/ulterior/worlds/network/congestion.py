@@ -23,7 +23,7 @@ class Equilibrium(NamedTuple):
         table: Link, flow, and each column that depends on the flow.
         gap: The sum of |flow − the flow that it calls forth| over the sum of the flows.
 
-    Example:
+    Examples:
         >>> driving.equilibrium({"minutes": "minutes * (1 + flow / 500)"}).gap < 1e-8
         True
     """

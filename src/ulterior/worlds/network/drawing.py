@@ -1,5 +1,6 @@
 """Values by link, and routes, as lines on a map."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 from ...data.plain import plain
 from ...data.tables import Table
 from ...errors import InputError
+from ...kernels.jit import Array
 from ..drawing import BLUE, colour_bar
 from .geometry import Shapes, on_globe
 from .names import standard
@@ -47,6 +49,13 @@ def geojson(network: Streets, table: Table) -> dict[str, object]:
     return {"type": "FeatureCollection", **place, "features": features}
 
 
+def _usual_range(values: Array, lines: Sequence[Array]) -> Array:
+    """Of what the eye sees, so that tiny links with extreme values do not wash out the others' colours."""
+    lengths = np.nan_to_num([np.hypot(*(line[-1] - line[0])) for line in lines]) + 1e-300
+    is_known = ~np.isnan(values)
+    return np.quantile(values[is_known], [0.05, 0.98], weights=lengths[is_known], method="inverted_cdf")
+
+
 def draw_table(network: Streets, ax: "Axes", table: Table, column: str | None) -> None:
     from matplotlib.collections import LineCollection
 
@@ -70,7 +79,7 @@ def draw_table(network: Streets, ax: "Axes", table: Table, column: str | None) -
         order = np.argsort(widths)
         marks = LineCollection([lines[link] for link in order], array=values[order], lw=widths[order], capstyle="round")
         marks.set_cmap("coolwarm" if column == "change" else "viridis")
-        marks.set_clim(*((-sizes.max(), sizes.max()) if column == "change" else np.nanquantile(values, [0.02, 0.98])))
+        marks.set_clim(*((-sizes.max(), sizes.max()) if column == "change" else _usual_range(values, lines)))
         ax.add_collection(marks)
         colour_bar(ax, marks, column.replace("_", " "))
     ax.set_aspect(1 / np.cos(np.radians(np.nanmean(y))) if network.geographic else 1)

@@ -50,7 +50,7 @@ def city(width: int, height: int | None = None, *, seed: int = 0) -> Network:
     Returns:
         A network whose links have a `length` in metres, a travel time in `minutes`, and a `road`: "main" or "side".
 
-    Example:
+    Examples:
         >>> len(ulterior.worlds.city(7).nodes)
         49
     """

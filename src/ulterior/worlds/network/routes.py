@@ -33,7 +33,7 @@ class Routes(Assignment):
         soft: Travellers choose a route with probability exp r(τ) / Z or, if this is false, always take the best.
         starts: The fitted trips, which `Fit.routes` supplies.
 
-    Example:
+    Examples:
         >>> routes = ulterior.Routes(network, {"minutes": -2, "link_constant": -1})
         >>> routes.best(0, 2)["node"].to_list()
         [0, 1, 2]
@@ -83,7 +83,7 @@ class Routes(Assignment):
         Returns:
             A trips table, with one trip for each pair. Between nodes, `via` is the link that led to each.
 
-        Example:
+        Examples:
             >>> ulterior.Routes(network, tastes).best([0, 0], [2, 30]).columns
             ['trip', 'node', 'via']
         """
@@ -108,7 +108,7 @@ class Routes(Assignment):
         Returns:
             A trips table.
 
-        Example:
+        Examples:
             >>> ulterior.Routes(network, tastes).sample(0, 30, 5, seed=0)["trip"].n_unique()
             5
         """
@@ -126,7 +126,7 @@ class Routes(Assignment):
         Returns:
             A trips table.
 
-        Example:
+        Examples:
             >>> ulterior.Routes(network, tastes, by="link").simulate(10, seed=0).columns
             ['trip', 'link']
         """
@@ -166,7 +166,7 @@ class Routes(Assignment):
         Returns:
             The logarithm, which stays exact where the probability would round to 0.
 
-        Example:
+        Examples:
             >>> ulterior.Routes(network, tastes).log_probability([0, 1, 2]) < 0
             True
         """
@@ -183,7 +183,7 @@ class Routes(Assignment):
         Returns:
             A number from 0 to 1.
 
-        Example:
+        Examples:
             >>> ulterior.Routes(network, tastes).probability([0, 1, 2]) > 0.5
             True
         """
@@ -207,7 +207,7 @@ class Routes(Assignment):
         Returns:
             Each place with its probability, most likely first.
 
-        Example:
+        Examples:
             >>> ulterior.Routes(network, tastes).destinations([0, 1], prior={2: 1, 7: 1})["node"].to_list()
             [2, 7]
         """

@@ -198,7 +198,7 @@ class Streets(BaseWorld):
     def pairs(self) -> pl.DataFrame:
         """The link that each move enters and the one that it leaves, if any. Arrays by move follow its rows.
 
-        Example:
+        Examples:
             >>> network.pairs.columns
             ['from_link', 'to_link']
         """

@@ -42,7 +42,7 @@ class Network(Streets):
         links: The labels of the links.
         nodes: The labels of the nodes, or None if only links and turns were given.
 
-    Example:
+    Examples:
         >>> network
         Network(143 links, 49 nodes, projected coordinates)
     """
@@ -76,7 +76,7 @@ class Network(Streets):
         Returns:
             The network.
 
-        Example:
+        Examples:
             >>> ulterior.Network.from_tables({"link": ["a", "b"], "from_node": [1, 2], "to_node": [2, 3]})
             Network(2 links, 3 nodes)
         """
@@ -93,7 +93,7 @@ class Network(Streets):
         Returns:
             The network, in which edge (u, v, key) is the link `u-v-key`.
 
-        Example:
+        Examples:
             >>> import networkx
             >>> ulterior.Network.from_graph(networkx.MultiDiGraph([(1, 2)])).links.to_list()
             ['1-2-0']
@@ -110,7 +110,7 @@ class Network(Streets):
         Returns:
             A new network.
 
-        Example:
+        Examples:
             >>> tolled = network.with_features({"link": [7], "minutes": [30.0]})
             >>> ulterior.what_if(driving, tolled).table["change"][7] < -10
             True
@@ -146,7 +146,7 @@ class Network(Streets):
         Returns:
             A new network.
 
-        Example:
+        Examples:
             >>> ulterior.Routes(network.closing([7]), tastes).flows({"origin": [0], "destination": [30]})["flow"][7]
             0.0
         """

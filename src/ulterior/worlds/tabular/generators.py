@@ -40,7 +40,7 @@ def gridworld(
     Returns:
         The world.
 
-    Example:
+    Examples:
         >>> ulterior.worlds.gridworld(4, 3, goal=(0, 0))
         World(12 states, 44 state-action pairs, 1 terminal)
     """
@@ -90,7 +90,7 @@ def objectworld(size: int = 32, *, objects: int = 50, discount: float = 0.9, see
     Returns:
         The world, and its true reward by pair.
 
-    Example:
+    Examples:
         >>> objects, reward = ulterior.worlds.objectworld(8, objects=6)
         >>> objects.feature_table().columns[2:]
         ['outer_0', 'outer_1', 'inner_0', 'inner_1']
@@ -122,7 +122,7 @@ def binaryworld(size: int = 32, *, discount: float = 0.9, seed: int = 0) -> tupl
     Returns:
         The world, and its true reward by pair.
 
-    Example:
+    Examples:
         >>> sorted(set(ulterior.worlds.binaryworld(8)[1].tolist()))
         [-1.0, 0.0, 1.0]
     """
@@ -147,7 +147,7 @@ def expected_value_difference(
     Returns:
         The loss, which is 0 if both have the same best policy.
 
-    Example:
+    Examples:
         >>> ulterior.worlds.expected_value_difference(world, truth, model.reward) < 0.1
         True
     """

@@ -34,7 +34,7 @@ class Posterior(Plan):
     def backward(self) -> Array:
         """log β_t(s) = log p(O_t, O_t+1, … | s_t = s); the same for every t if there is no horizon.
 
-        Example:
+        Examples:
             >>> ulterior.infer(ulterior.worlds.gridworld(3, horizon=4), {"f0": 1}).backward.shape
             (5, 9)
         """
@@ -44,7 +44,7 @@ class Posterior(Plan):
     def log_z(self) -> float:
         """The log of the total weight of all trajectories.
 
-        Example:
+        Examples:
             >>> round(ulterior.infer(ulterior.worlds.gridworld(3, horizon=1), {"f0": 0}).log_z, 4)  # log 4
             1.3863
         """
@@ -59,7 +59,7 @@ class Posterior(Plan):
         Returns:
             An array of (steps + 1) × states.
 
-        Example:
+        Examples:
             >>> ulterior.infer(ulterior.worlds.gridworld(3, horizon=4), {"f0": 1}).forward(2).shape
             (3, 9)
         """
@@ -88,7 +88,7 @@ class Posterior(Plan):
         Returns:
             An array of (steps + 1) × states, whose rows sum to 1.
 
-        Example:
+        Examples:
             >>> posterior = ulterior.infer(ulterior.worlds.gridworld(3, horizon=4), {"f0": 1})
             >>> print(posterior.marginals()[2].sum().round(6))
             1.0
@@ -108,7 +108,7 @@ class Posterior(Plan):
         Returns:
             The log probability; −∞ if an action is not available.
 
-        Example:
+        Examples:
             >>> posterior = ulterior.infer(ulterior.worlds.gridworld(3, horizon=4), {"f0": 0}, start=0)
             >>> round(posterior.log_probability([0], ["east"]), 4)
             -1.3863
@@ -140,7 +140,7 @@ def infer(world: Process, reward: RewardLike, *, start: StartLike = None) -> Pos
     Returns:
         A plan that also has `backward`, `log_z`, `forward()`, `marginals()` and `log_probability()`.
 
-    Example:
+    Examples:
         >>> posterior = ulterior.infer(ulterior.worlds.gridworld(3, horizon=4), {"f0": 1}, start=0)
         >>> posterior.simulate(2, seed=0).shape
         (8, 6)

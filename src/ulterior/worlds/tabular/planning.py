@@ -116,7 +116,7 @@ class Plan:
     def values(self) -> Array:
         """V by state; with a horizon H, (H + 1) × states, and 0 at step H.
 
-        Example:
+        Examples:
             >>> ulterior.plan(world, truth).values.shape
             (36,)
         """
@@ -127,7 +127,7 @@ class Plan:
     def action_values(self) -> Array:
         """Q by pair.
 
-        Example:
+        Examples:
             >>> ulterior.plan(world, truth).action_values.shape
             (144,)
         """
@@ -137,7 +137,7 @@ class Plan:
     def policy(self) -> Array:
         """π(a | s) by pair.
 
-        Example:
+        Examples:
             >>> ulterior.plan(world, {"f0": 0}).policy[:4].round(2).tolist()
             [0.25, 0.25, 0.25, 0.25]
         """
@@ -149,7 +149,7 @@ class Plan:
         Returns:
             State, action and probability, and the step if there is a horizon.
 
-        Example:
+        Examples:
             >>> ulterior.plan(world, truth).table().columns
             ['state', 'action', 'probability']
         """
@@ -171,7 +171,7 @@ class Plan:
         Returns:
             An array by pair.
 
-        Example:
+        Examples:
             >>> print(ulterior.plan(world, truth).visits(start=0).sum().round(6))
             10.0
         """
@@ -191,7 +191,7 @@ class Plan:
         Returns:
             A demos table.
 
-        Example:
+        Examples:
             >>> ulterior.plan(world, truth).simulate(3, steps=5, seed=0).shape
             (15, 6)
         """
@@ -223,7 +223,7 @@ def plan(world: Process, reward: RewardLike, *, soft: bool = True) -> Plan:
     Returns:
         A plan, with its `values`, `action_values`, `policy`, `table()`, `visits()` and `simulate()`.
 
-    Example:
+    Examples:
         >>> print(ulterior.plan(world, {"step_constant": 1}, soft=False).values[0].round(6))
         10.0
     """

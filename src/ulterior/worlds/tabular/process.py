@@ -230,7 +230,7 @@ class Process(BaseWorld):
     def pairs(self) -> pl.DataFrame:
         """The state and action of each pair. Arrays by pair follow its rows.
 
-        Example:
+        Examples:
             >>> world.pairs.row(1)
             (0, 'east')
         """

@@ -60,7 +60,7 @@ class World(Process):
         discount: From 0 to 1, or None.
         horizon: The number of decisions in a whole episode, or None.
 
-    Example:
+    Examples:
         >>> world
         World(36 states, 144 state-action pairs, discount 0.9)
     """
@@ -94,7 +94,7 @@ class World(Process):
         Returns:
             The world.
 
-        Example:
+        Examples:
             >>> moves = {"state": ["a", "a"], "action": ["stay", "go"], "next_state": ["a", "b"], "probability": [1, 1]}
             >>> ulterior.World.from_tables(moves)
             World(2 states, 2 state-action pairs, 1 terminal)
@@ -126,7 +126,7 @@ class World(Process):
         Returns:
             The world, whose states and actions are numbered from 0.
 
-        Example:
+        Examples:
             >>> ulterior.World.from_arrays([np.eye(3), np.eye(3)[::-1]], discount=0.5)
             World(3 states, 6 state-action pairs, discount 0.5)
         """
@@ -155,7 +155,7 @@ class World(Process):
         Returns:
             The world.
 
-        Example:
+        Examples:
             >>> import gymnasium
             >>> ulterior.World.from_gymnasium(gymnasium.make("FrozenLake-v1"))
             World(16 states, 44 state-action pairs, 5 terminal)
@@ -173,7 +173,7 @@ class World(Process):
         Returns:
             A new world.
 
-        Example:
+        Examples:
             >>> world.with_features(np.ones((36, 1)), ["one"]).feature_table().columns
             ['state', 'action', 'one']
         """
@@ -215,7 +215,7 @@ class World(Process):
         Returns:
             State, action, next_state and probability.
 
-        Example:
+        Examples:
             >>> world.transition_table().row(0)
             (0, 'north', 0, 0.1)
         """
@@ -228,7 +228,7 @@ class World(Process):
         Returns:
             State, action and every feature column, with a row for each pair.
 
-        Example:
+        Examples:
             >>> world.feature_table().shape
             (144, 5)
         """
