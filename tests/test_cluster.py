@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -20,7 +21,7 @@ def client():
         LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
         ) as cluster,
-        Client(cluster) as client,
+        closing(Client(cluster, set_as_default=False)) as client,  # As on the command line, nothing is the default.
     ):
         yield client
 

@@ -47,7 +47,8 @@ def _as_task(function: Callable[..., T], *arguments: object) -> T:
 def _gather(client: Client, futures: list[Future]) -> list[T]:
     while True:
         try:
-            wait(futures, timeout=_PATIENCE)
+            with client.as_current():  # `wait` would look for the default client.
+                wait(futures, timeout=_PATIENCE)
             return client.gather(futures)
         except TimeoutError:
             threads(client)
