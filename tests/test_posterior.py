@@ -75,7 +75,7 @@ def test_a_tabular_posterior_is_saved_and_exported(few, run):
     result = ulterior.load("model")
     rewards = result.rewards()
     assert result.converged and ((rewards["low"] < rewards["reward"]) & (rewards["reward"] < rewards["high"])).all()
-    assert result.to_arviz()["posterior"]["effects"].shape == (4, 250, 16)
+    assert result.to_arviz()["effects"].shape == (4, 250, 16)
     smaller = result.on(ulterior.worlds.gridworld(3, features=2, discount=0.8))
     assert_allclose(smaller.estimate.uncertainty.posterior.mean(axis=(0, 1)), smaller.estimate.values)
     assert json.loads(run("what-if", "model", "--set", "f0=2*f0", "--json")[1])["value_change"]["low"] is not None

@@ -33,14 +33,14 @@ class Drawn(Estimates):
         columns = dict(zip(named.names, posterior.reshape(len(chain), -1).T[named.positions], strict=True))
         return pl.DataFrame({"chain": chain, "draw": draw, **columns})
 
-    def to_arviz(self) -> "xarray.DataTree":
+    def to_arviz(self) -> "xarray.Dataset":
         """A posterior's draws in the form that ArviZ takes. It needs the extra `bayes`.
 
         Returns:
-            A tree whose group `posterior` has each weight and parameter, and a tabular reward's `effects`.
+            By chain and draw: each weight and parameter, and a tabular reward's `effects`.
 
         Examples:
-            >>> dict(bayesian.to_arviz()["posterior"].sizes)
+            >>> dict(bayesian.to_arviz().sizes)
             {'chain': 4, 'draw': 100}
         """
         with needs_extra("bayes", "Exporting to ArviZ"):
@@ -55,4 +55,4 @@ class Drawn(Estimates):
                 posterior[..., len(model.reward.names) : model.reward_size],
             )
         axes = {"chain": np.arange(posterior.shape[0]), "draw": np.arange(posterior.shape[1])}
-        return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables, axes)})
+        return xarray.Dataset(variables, axes)
