@@ -17,9 +17,10 @@ warnings.simplefilter("ignore", ulterior.FitWarning)
 
 def _by_dense_quadrature(table, train, car, time, cost, spread):
     rows = table.filter(pl.col("available") == 1)
-    decisions = np.flatnonzero(np.diff(rows.select(pl.struct("episode", "step").rle_id()).to_series(), prepend=-1))
+    decisions = np.flatnonzero(np.diff(rows.select(pl.struct("episode", "step").rank("dense")).to_series(), prepend=0))
     people = np.flatnonzero(np.diff(rows["episode"].to_numpy()[decisions], prepend=-1))
-    common = (train * (rows["action"] == "train") + car * (rows["action"] == "car") + cost * rows["cost"]).to_numpy()
+    action = rows["action"].to_numpy()
+    common = train * (action == "train") + car * (action == "car") + cost * rows["cost"].to_numpy()
     (points, width), terms = np.linspace(-8, 8, 3201, retstep=True), []
     for point in points:
         rewards = common + (time + spread * point) * rows["time"].to_numpy()
