@@ -59,14 +59,11 @@ def test_a_bad_row_is_named(grid, change, message):
 
 
 def test_measurements_are_refused_not_cast():
-    readings = np.random.default_rng(0).normal(size=(20, 2))
-    for demos in (
-        {"episode": [0] * 20, "state": readings[:, 0], "action": [0, 1] * 10},
-        {"episode": [0] * 20, "obs_0": readings[:, 0]},
-        [(readings, [0, 1] * 10)],
-    ):
-        with pytest.raises(InputError, match=r"`continuous=.*`bins="):
-            fit(demos, discount=0.9)
+    readings = np.random.default_rng(0).normal(size=20)
+    with pytest.raises(InputError, match=r"`continuous=.*`bins="):
+        fit({"episode": [0] * 20, "state": readings, "action": [0, 1] * 10}, discount=0.9)
+    with pytest.raises(InputError, match=r"needs one column 'action'.*`env`.*`bins`"):
+        fit({"episode": [0] * 20, "obs_0": readings}, discount=0.9)
 
 
 def test_with_many_steps_the_dynamics_are_the_true_ones():

@@ -87,14 +87,14 @@ def test_demonstrations_like_random_behaviour_leave_it_undetermined():
 @quietly
 def test_goals_in_a_dict_and_several_discrete_actions():
     result = fit(demonstrations("Joystick-v0", 0), env=gym.make("Joystick-v0"), steps=1000)
-    assert mean_return(result) > 25
-    assert result.act({"goal": np.float32([0.3, -0.3]), "position": np.zeros(2, np.float32)}, best=True).tolist() == [
-        2,
-        0,
-    ]
+    assert mean_return(result) > 30
+    positions, goals = np.random.default_rng(0).uniform(-0.8, 0.8, (2, 200, 2)).astype(np.float32)
+    actions = [result.act({"goal": g, "position": p}, best=True) for g, p in zip(goals, positions, strict=True)]
+    is_towards = np.array(actions) - 1 == np.sign(goals - positions)
+    assert is_towards[np.abs(goals - positions) > 0.2].mean() > 0.8
     again = fit(result.simulate(10, seed=0), env=gym.make("Joystick-v0"), steps=1000)
     rows = np.random.default_rng(0).uniform(-1, 1, (6, 4)).astype(np.float32)
-    assert mean_return(again) > 15
+    assert mean_return(again) > 30
     assert_allclose(again.jax_reward()(rows), again.reward(rows), atol=1e-5)
 
 

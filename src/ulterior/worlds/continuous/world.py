@@ -63,7 +63,10 @@ def _columns(table: Table, options: Options, reader: Reader, read: Sequence[str]
 
 def _action_width(table: Table, options: Options, reader: Reader) -> float | None:
     if "action" not in table:
-        raise InputError(f"{table.name} needs one column 'action', of discrete actions or of a measurement to bin.")
+        raise InputError(
+            f"{table.name} needs one column 'action', of discrete actions or of a measurement to bin. "
+            "Without one, give `env`, or cut the states into cells with `bins`."
+        )
     coding = Coding.of(reader, options.take("bins"))
     if coding.widths:
         raise InputError(
