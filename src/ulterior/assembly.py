@@ -93,7 +93,7 @@ def _in_simulator(source: DemosLike, options: Options, reader: Reader) -> Study:
         raise InputError("`attributes` has no effect in a simulator.")
     demos = Simulator.for_fit(options).read(source, reader)
     reward = step_reward(demos, options)
-    estimator = Ranked.take(options, reader, reward) if "preferences" in options else Sampled.take(options, reward)
+    estimator = Ranked.take(options, reader) if "preferences" in options else Sampled.take(options, reward)
     return Study(Model(reward, Choice(estimator.rule)), demos, estimator)
 
 

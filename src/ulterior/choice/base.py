@@ -5,6 +5,7 @@ with one reward a move, and on the gradient by that vector: expert visits less p
 """
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -98,6 +99,32 @@ class Evaluation(ABC):
     def distinct_shares(self) -> tuple[Array, Array]:
         """`shares` with equal choices merged, and the weight of each."""
         return self.by_episode, self.weights
+
+
+class ByDecision(Evaluation):
+    """For a dataclass whose log-likelihood has a term for each decision."""
+
+    terms: Array
+
+    @property
+    @abstractmethod
+    def episode(self) -> Array:
+        """Of each decision."""
+
+    def __post_init__(self) -> None:
+        self.counts = self.weights[self.episode]
+        self.total = float(self.counts @ self.terms)
+
+    @cached_property
+    def by_episode(self) -> Array:
+        return np.bincount(self.episode, self.terms, len(self.weights))
+
+    @property
+    def shares(self) -> Array:
+        return self.terms
+
+    def distinct_shares(self) -> tuple[Array, Array]:
+        return self.terms, self.counts
 
 
 class Derivatives(NamedTuple):

@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import FitError
 from ..kernels import stencil
 from ..kernels.jit import Array, PerThread, in_parallel, spans
-from .base import Evaluation, Likelihood, Slope, Tally
+from .base import ByDecision, Evaluation, Likelihood, Slope, Tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,27 +219,16 @@ class FieldLikelihood(Likelihood):
 
 
 @dataclass(eq=False)
-class FieldEvaluation(Evaluation):
+class FieldEvaluation(ByDecision):
     likelihood: FieldLikelihood
     backup: Backup
     discount: float
     terms: Array  # by decision
     weights: Array
 
-    def __post_init__(self) -> None:
-        self.counts = self.weights[self.likelihood.strides.episode]
-        self.total = float(self.counts @ self.terms)
-
-    @cached_property
-    def by_episode(self) -> Array:
-        return np.bincount(self.likelihood.strides.episode, self.terms, len(self.weights))
-
     @property
-    def shares(self) -> Array:
-        return self.terms
-
-    def distinct_shares(self) -> tuple[Array, Array]:
-        return self.terms, self.counts
+    def episode(self) -> Array:
+        return self.likelihood.strides.episode
 
     def reweighted(self, weights: Array) -> Evaluation:
         return replace(self, weights=weights)

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from ..kernels import logit
 from ..kernels.jit import Array, Span, cores, in_parallel
-from .base import Derivatives, Evaluation, Expansion, Likelihood, Slope, Tally
+from .base import ByDecision, Derivatives, Evaluation, Expansion, Likelihood, Slope, Tally
 
 _BLOCK = 2048  # rows whose features stay in the cache between two passes
 
@@ -47,26 +46,15 @@ class LogitLikelihood(Likelihood):
 
 
 @dataclass(eq=False)
-class LogitEvaluation(Evaluation):
+class LogitEvaluation(ByDecision):
     likelihood: LogitLikelihood
     chances: Array  # by move
     terms: Array  # by decision
     weights: Array
 
-    def __post_init__(self) -> None:
-        self.counts = self.weights[self.likelihood.episode]
-        self.total = float(self.counts @ self.terms)
-
-    @cached_property
-    def by_episode(self) -> Array:
-        return np.bincount(self.likelihood.episode, self.terms, len(self.weights))
-
     @property
-    def shares(self) -> Array:
-        return self.terms
-
-    def distinct_shares(self) -> tuple[Array, Array]:
-        return self.terms, self.counts
+    def episode(self) -> Array:
+        return self.likelihood.episode
 
     def pullback(self, weights: Array | None = None, rough: float = 0.0) -> Slope:
         counts = self.counts if weights is None else weights

@@ -9,14 +9,13 @@ Move i · actions + a is action a at row i. Arrays by move are held as actions �
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lu_factor, lu_solve
 
 from ..kernels.jit import Array
-from .base import Derivatives, Evaluation, Expansion, Likelihood, Slope, Tally
+from .base import ByDecision, Derivatives, Evaluation, Expansion, Likelihood, Slope, Tally
 
 _BLOCK = 4096  # rows of a basis in single precision that are widened at a time
 
@@ -208,27 +207,16 @@ class ProjectedLikelihood(Likelihood):
 
 
 @dataclass(eq=False)
-class ProjectedEvaluation(Evaluation):
+class ProjectedEvaluation(ByDecision):
     likelihood: ProjectedLikelihood
     solution: Solution
     chances: Array  # actions × rows
     terms: Array  # by decision
     weights: Array
 
-    def __post_init__(self) -> None:
-        self.counts = self.weights[self.likelihood.decisions.episode]
-        self.total = float(self.counts @ self.terms)
-
-    @cached_property
-    def by_episode(self) -> Array:
-        return np.bincount(self.likelihood.decisions.episode, self.terms, len(self.weights))
-
     @property
-    def shares(self) -> Array:
-        return self.terms
-
-    def distinct_shares(self) -> tuple[Array, Array]:
-        return self.terms, self.counts
+    def episode(self) -> Array:
+        return self.likelihood.decisions.episode
 
     def by_row(self, counts: Array) -> Array:
         return np.bincount(self.likelihood.decisions.row, counts, self.chances.shape[1])

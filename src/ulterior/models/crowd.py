@@ -142,10 +142,12 @@ class Mixing(Crowd):
         return slopes(lambda trial: self.layout(trial)[1], point, self.curved)
 
     def gradient(self, position: Mixed, rough: float = 0.0) -> Array:
-        gradient = self._pulls(
-            position.point, np.array([objective.gradient(at) for objective, at in position.weighted])
-        )
-        gradient[self.curved] += (self._mass(position)[..., None] * self._share_slopes(position.point)).sum(axis=(0, 1))
+        by_member = np.array([objective.gradient(at) for objective, at in position.weighted])
+        return self._gradient(position.point, by_member, self._mass(position), self._share_slopes(position.point))
+
+    def _gradient(self, point: Array, by_member: Array, mass: Array, share_slopes: Array) -> Array:
+        gradient = self._pulls(point, by_member)
+        gradient[self.curved] += (mass[..., None] * share_slopes).sum(axis=(0, 1))
         return gradient
 
     def derivatives(self, position: Mixed, rough: float = 0.0) -> Derivatives:
@@ -171,6 +173,5 @@ class Mixing(Crowd):
             return float(np.vdot(gradients, points) + (mass * log_shares).sum())
 
         information = (jacobians.mT @ informations @ jacobians).sum(axis=0) - bends(expected, point, self.curved)
-        gradient = self._pulls(point, gradients)
-        gradient[self.curved] += (mass[..., None] * share_slopes).sum(axis=(0, 1))
+        gradient = self._gradient(point, gradients, mass, share_slopes)
         return Derivatives(gradient, information - spread.T @ spread, (scores.T / design.panel).T)

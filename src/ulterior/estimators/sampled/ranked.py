@@ -78,7 +78,7 @@ class Ranked(Estimator):
     rule = "sampled"
 
     @classmethod
-    def take(cls, options: Options, reader: Reader, reward: StepReward) -> "Ranked":
+    def take(cls, options: Options, reader: Reader) -> "Ranked":
         if options.one_of("evidence", ("preferences", "both"), "preferences") == "both":
             raise InputError(
                 "In a simulator, the episodes' own choices have no likelihood to add to the `preferences`."
