@@ -153,6 +153,7 @@ class Likelihood(ABC):
     """Some demonstrations' log-likelihood, as a function of the reward vector and the rule's parameters."""
 
     peaks: Peaks = "one"  # as a function of a linear reward
+    is_precise = False  # whether its gradient is right to the last digits, with no iteration's tolerance in it
 
     @abstractmethod
     def evaluate(self, reward: Array, parameters: Array, weights: Array, rough: float = 0.0) -> Evaluation | None:

@@ -28,6 +28,8 @@ def recursive(rule: str, gaps: int, lengths: Array) -> Choice:
 
 
 class TripLikelihood(Likelihood):
+    is_precise = True
+
     def __init__(self, routing: Routing, ways: Ways, pairs: Pairs, lengths: Array) -> None:
         self.routing = routing
         self.ways = ways
@@ -122,7 +124,8 @@ class Shifted(Likelihood):
     """Another likelihood, with something added to the reward of each move."""
 
     def __init__(self, likelihood: Likelihood, offset: Array) -> None:
-        self.likelihood, self.offset, self.peaks = likelihood, offset, likelihood.peaks
+        self.likelihood, self.offset = likelihood, offset
+        self.peaks, self.is_precise = likelihood.peaks, likelihood.is_precise
 
     def evaluate(self, reward: Array, parameters: Array, weights: Array, rough: float = 0.0) -> Evaluation | None:
         return self.likelihood.evaluate(reward + self.offset, parameters, weights, rough)

@@ -109,6 +109,11 @@ class Ways(NamedTuple):
             keys, np.append(0, np.cumsum(steps * single)), rest, branching, bridges, int(gaps.sum()), log_choices
         )
 
+    def only(self, keys: Array, bounds: Array) -> "Ways":
+        """Other trips, each of which has one way."""
+        lattice = Lattice(*(array[..., :0] for array in self.lattice))
+        return Ways(keys, bounds, self.open[:0], lattice, None, 0, np.zeros(len(bounds) - 1))
+
     def totals(self, weights: Array) -> Array:
         """The log of each trip's total weight, given the log weight of each key."""
         totals = np.empty(len(self.bounds) - 1)

@@ -207,6 +207,12 @@ class Features:
         known = (self.world.typical_size(selection.formulas.get(term.column, term.column)) for term in selection.terms)
         return np.array([size or spread for size, spread in zip(known, spreads, strict=True)], float)
 
+    def of_moves(self, moves: Array) -> "Features":
+        """With the values of some moves alone, on the scale of all."""
+        other = Features(self.world, self.selection)
+        vars(other).update(values=np.take(self.values, moves, axis=1), scale=self.scale)
+        return other
+
 
 def _without_redundant_bases(features: Features) -> Selection:
     """A category times a number loses its base level if the other features already span that number."""

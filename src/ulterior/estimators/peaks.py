@@ -37,14 +37,33 @@ def _costly_points(objective: Objective) -> Iterator[Array]:
                 yield coordinates.point(weights)
 
 
+def _from_pilot(objective: Objective) -> Iterator[Array]:
+    """The peak of a smaller study, whose curvature also guides the first steps from there."""
+    model, demos = objective.model, objective.demos
+    pilot = demos.pilot() if model.reward.linear and len(objective.coordinates.free) else None
+    if pilot is None or not pilot.mass:
+        return
+    reward = replace(model.reward, features=model.reward.features.of_moves(pilot.moves))
+    # The ridge holds a weight whose feature the pilot hardly has.
+    small = Objective(replace(model, reward=reward), pilot, objective.coordinates, 1e-2 * pilot.mean_weight)
+    with suppress(FitError):
+        optimum = climb(small, 60, loose=True)
+        if optimum.converged:
+            information = small.derivatives(optimum.position).information * (demos.mass / pilot.mass)
+            for size in (1.0, 1.1, 1.3):  # A loop elsewhere may call for higher costs.
+                objective.expect(information)
+                yield size * optimum.point
+
+
 def feasible_starts(objective: Objective) -> Iterator[Array]:
-    """What the world hints at, zero, and then points at which the values are finite though they are not at zero."""
+    """What the world hints at, a pilot's peak, zero, and then points at which the values are finite all the same."""
     model, hints = objective.model, objective.demos.world.hints
     if hints:
         values = model.start
         for name in hints.keys() & model.slots.keys() - model.fixed.keys():
             values[model.slots[name]] = hints[name]
         yield objective.coordinates.point(values)
+    yield from _from_pilot(objective)
     yield np.zeros(len(objective.coordinates.free))
     for point in _costly_points(objective):
         if objective.at(point) is not None:

@@ -18,16 +18,23 @@ from .likelihood import MaximumLikelihood
 from .loops import Damped, damped
 from .peaks import climb
 
-_PATIENCE = 18  # iterations, after which a fit is more likely stuck at a loop than slow
+
+def _patience(model: Model) -> int:
+    """The iterations after which a fit is more likely stuck at a loop than slow."""
+    return 16 + model.width // 2
 
 
 def _first_fit(
     estimator: MaximumLikelihood, model: Model, demos: Demonstrations, progress: Progress
 ) -> Estimate | None:
     try:
-        return replace(estimator, most=min(estimator.most, _PATIENCE))(model, demos, progress)
+        return replace(estimator, most=min(estimator.most, _patience(model)))(model, demos, progress)
     except FitError:
         return None
+
+
+def _is_cut_short(estimate: Estimate, model: Model) -> bool:
+    return not estimate.diagnostics.converged and (estimate.diagnostics.iterations or 0) >= _patience(model)
 
 
 def _peak(model: Model, demos: Demonstrations, start: Array | None = None) -> Array | None:
@@ -112,7 +119,7 @@ def settled(
         demos, values = _with_losses(linear.following(demos), demos, values, progress)
     if demos is not first or found is not None:
         estimate = estimator(model.following(demos), demos, progress, values if is_plain else None)
-    elif estimate is None or (estimate.diagnostics.iterations or 0) >= _PATIENCE:
+    elif estimate is None or _is_cut_short(estimate, model):
         estimate = estimator(model, demos, progress)
     if found is not None and not found.is_settled:
         estimate = estimate.diagnosed(converged=False, reason="no damping of the short loops was found that settles")

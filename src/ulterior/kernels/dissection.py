@@ -18,6 +18,7 @@ OUT, IN = 0, 1
 MOST_PIVOTS = 48
 # Past this many factor entries an arc, iterating is cheaper than eliminating.
 _FILL = 40
+_WORK = 10_000  # And past this many multiplications an arc, which only a graph with hubs comes to.
 
 
 class Tree(NamedTuple):
@@ -221,6 +222,8 @@ def dissect(tail: Array, head: Array, size: int, sparse: bool = True) -> Plan | 
 
     pivots = np.diff(first)
     width, height = pivots + np.diff(edge)
+    if sparse and (width * height) @ pivots > 1e9 + _WORK * (len(tail) + size):
+        return None
     sizes = np.column_stack([*np.diff(edge), pivots]) * pivots[:, None]
     offsets = np.concatenate([[0], np.cumsum(sizes), [0, 0]]).reshape(-1, 3)
     work = np.zeros((8, fronts + 1), np.int64)

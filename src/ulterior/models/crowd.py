@@ -72,7 +72,7 @@ class Crowd(Surface[Mixed]):
         self.demos = single.demos
         self.width = len(single.coordinates.free)
         self.noise = max(single.noise, 1e-9)
-        self._differences = Differences()
+        self._differences = Differences(single.likelihood.is_precise)
         self._anchor: Array | None = None
 
     def about(self, point: Array) -> Self:
@@ -105,7 +105,8 @@ class Crowd(Surface[Mixed]):
         return None if position is None else (self.gradient(position), position)
 
     def by_differences(self, position: Mixed, rough: float) -> Derivatives:
-        found = self._differences.at(self._probe, position.point, self.gradient(position), self.demos, rough == 0)
+        here = self.gradient(position), position
+        found = self._differences.at(self._probe, position.point, here, self.demos, rough == 0)
         return found._replace(outer_product=None)
 
 

@@ -98,7 +98,7 @@ class Objective(Surface[Evaluated]):
         self.steady = steady
         self.likelihood = demos.likelihood(model.choice)
         self._expansion = self._expand()
-        self._differences = Differences()
+        self._differences = Differences(self.likelihood.is_precise)
         self._centre = np.append(model.reward.centre, np.zeros(len(model.choice.parameters)))
         self._take_prior()
         if self._expansion is not None:
@@ -150,6 +150,10 @@ class Objective(Surface[Evaluated]):
     def is_expanded(self) -> bool:
         """Whether its second derivatives are exact, and cheap."""
         return self._expansion is not None
+
+    def expect(self, information: Array) -> None:
+        """Take a guess at the information, in place of measuring it at the start."""
+        self._differences.expect(information)
 
     def is_in_range(self, point: Array) -> bool:
         shares = [parameter.is_share for parameter in self.model.choice.parameters]
@@ -224,7 +228,7 @@ class Objective(Surface[Evaluated]):
             found = self._expansion.derivatives(point, position.evaluation, rough)
         else:
             gradient = self._likelihood_gradient(position)
-            found = self._differences.at(self._probe, point, gradient, self.demos, exact=rough == 0)
+            found = self._differences.at(self._probe, point, (gradient, position.evaluation), self.demos, rough == 0)
         prior = self.prior_information
         return Derivatives(
             found.gradient + self.prior_gradient(point),

@@ -172,6 +172,10 @@ class Demonstrations(ABC):
         """The same episodes under lower discounts, lowest first, where the likelihood has fewer peaks."""
         return ()
 
+    def pilot(self) -> "Pilot | None":
+        """A far cheaper study of the same weights, if there is one."""
+        return None
+
     def relearning(self) -> Relearning:
         return lambda weights, part, parts: self.weighted(weights)
 
@@ -219,6 +223,13 @@ class Demonstrations(ABC):
 
     def contest(self, divergence: str | None) -> Contest:
         raise InputError(f"The margin methods do not run {self.world.where}.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pilot(Demonstrations):
+    """A part of some demonstrations, from whose peak their fit starts. Its likelihood sees only some of the moves."""
+
+    moves: Array
 
 
 class Measure(NamedTuple):

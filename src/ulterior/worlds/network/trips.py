@@ -16,9 +16,10 @@ from ...choice.ways import Ways
 from ...data.tables import Table
 from ...errors import FitError, InputError
 from ...kernels.jit import Array, ranges
-from ..base import Demonstrations, Parameters, Starts
+from ..base import Demonstrations, Parameters, Pilot, Starts
 from .contest import RouteContest
 from .loops import LoopFinder
+from .pilot import pilot_of
 from .records import Records, read_records
 from .streets import Loops, Streets
 
@@ -153,6 +154,9 @@ class Trips(OnStreets):
         if self.losses is None:
             return TripLikelihood(records.routing, records.ways, records.pairs, records.lengths)
         return LossyLikelihood(records.routing, records.stretches, records.pairs, self.losses)
+
+    def pilot(self) -> Pilot | None:
+        return None if self.world.loops is not None else pilot_of(self.records, self.weights)
 
     def expected_losses(self, reward: Array) -> Expectation:
         return self.records.stretches.expectation(self.records.routing.rewards(reward), self.weights)
