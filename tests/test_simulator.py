@@ -279,6 +279,33 @@ def test_an_interrupted_run_resumes_exactly(balancing, balancer, tmp_path):
     assert "resumed" in resumed.warnings[0] and resumed.rounds.equals(balancer.rounds)
 
 
+@pytest.mark.parametrize("ranked", [False, True])
+def test_a_checkpoint_is_refused_where_nothing_resumes(run, ranked):
+    walks = {
+        "episode": np.repeat(np.arange(4), 3),
+        "state": [0, 1, 2, 0, 4, 8] * 2,
+        "action": [2, 2, None, 1, 1, None] * 2,
+    }
+    pl.DataFrame(walks).write_csv("demos.csv")
+    pl.DataFrame({"better": [0, 2], "worse": [1, 3]}).write_csv("better.csv")
+    job = ["fit", "demos.csv", "--env", "FrozenLake-v1", "--steps", 200, "--reward", "linear", "--out", "model"]
+    if ranked:
+        job += ["--preferences", "better.csv"]
+    status, _, error = run(*job, "--checkpoint", "mine")
+    assert status == 2 and "--checkpoint has no effect" in error
+    assert run(*job)[0] != 2 and ulterior.load("model").env_id == "FrozenLake-v1"
+
+
+def test_the_command_line_keeps_a_checkpoint_beside_an_unfinished_model(run, balancer, monkeypatch):
+    def fail(*_):
+        raise InputError("The disk is full.")
+
+    balancer.simulate(3, seed=0).write_csv("demos.csv")
+    monkeypatch.setattr(ulterior.Fit, "save", fail)
+    assert run("fit", "demos.csv", "--env", "CartPole-v1", "--steps", 200, "--out", "model")[0] == 2
+    assert Path("model.checkpoint").exists()
+
+
 def test_the_command_line(run, balancer, tmp_path):
     balancer.save("model")
     assert run("simulate", "model", "--episodes", 10, "--out", "demos.csv", "--seed", 0)[0] == 0

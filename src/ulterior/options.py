@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import InputError, listing
 
@@ -34,12 +34,20 @@ def _split(text: str) -> list[str]:
     return [text[start + 1 : stop] for start, stop in pairwise([*cuts, len(text)])]
 
 
+class Offer(NamedTuple):
+    """A value for an option that the user did not ask for, and which is therefore not refused if nothing takes it."""
+
+    value: object
+
+
 class Options:
     """None means not given. Every way of taking an option also checks its value."""
 
     def __init__(self, **options: object) -> None:
         self._given = {name: value for name, value in options.items() if value is not None}
-        self._taken: set[str] = set()
+        offers = {name: given.value for name, given in options.items() if isinstance(given, Offer)}
+        self._given |= offers
+        self._taken = set(offers)
 
     def __contains__(self, name: str) -> bool:
         return name in self._given

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import InputError
+from ..options import Offer
 from .common import (
     AsJson,
     Attributes,
@@ -205,9 +206,10 @@ def fit(
             f"--discount takes a number or 'estimate', and --kinds and --intentions whole numbers: {error}."
         ) from None
     given |= {"bins": numbers(bins, "--bin"), "fix": numbers(fix, "--fix"), "columns": column_names(column)}
+    given |= {"scaling": not no_scaling, "features": features or None, "next": assignments(next, "--next")}
     automatic = out.with_name(out.name + ".checkpoint") if env and out and not checkpoint else None
-    given |= {"scaling": not no_scaling, "checkpoint": checkpoint or automatic}
-    given |= {"features": features or None, "next": assignments(next, "--next")}
+    if automatic is not None:
+        given["checkpoint"] = Offer(automatic)
     given["link_size_from"] = numbers(link_size_from, "--link-size-from")
     check_output(out, *given.values(), *(features or ()))
     with working() as progress, ExitStack() as stack:

@@ -96,9 +96,10 @@ class Sampled(Estimator):
     def take(cls, options: Options, reward: StepReward) -> "Sampled":
         options.one_of("method", ("causal", "maxent"), "maxent")
         settings = PRESETS[options.one_of("preset", PRESETS, "small")]
+        checkpoint = None
         if not reward.is_exact:
             settings = settings._replace(learning_rate=options.positive("learning_rate", settings.learning_rate))
-        checkpoint = options.take("checkpoint")
+            checkpoint = options.take("checkpoint")
         if checkpoint is not None:
             check_writable(checkpoint)
         return cls(settings, options.whole("steps", 200, settings.steps), take_seed(options), checkpoint)

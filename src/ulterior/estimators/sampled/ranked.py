@@ -84,7 +84,6 @@ class Ranked(Estimator):
                 "In a simulator, the episodes' own choices have no likelihood to add to the `preferences`."
             )
         settings = PRESETS[options.one_of("preset", PRESETS, "small")]
-        options.take("checkpoint")  # The command line always names one.
         steps = options.whole("steps", 200, settings.steps)
         return cls(reader(options.take("preferences"), "preferences"), settings, steps, take_seed(options))
 
