@@ -146,6 +146,8 @@ def test_exit_status_one_means_no_trustworthy_fit(run):
         ([*TABULAR, "--fix", "f0"], "NAME=NUMBER"),
         ([*TABULAR, "--method", "magic"], "choose from"),
         ([*TABULAR[:-1], "1.5"], "between 0 and 1"),
+        ([*TABULAR[:-1], "high"], "--discount is 'high'"),
+        *(([*TABULAR, "--kinds", count], f"--kinds is {count}; give a number") for count in ("1", "two", "2.5", "")),
         ([*TABULAR, "--horizon", "3"], "more than the horizon"),
         (["nowhere.csv", "--discount", "0.9"], "nowhere.csv cannot be read"),
         ([*TABULAR, "--out", "no/folder/model"], "cannot be written"),

@@ -1,6 +1,7 @@
 """From the options of a fit to its objects. Each takes the options that it uses, so no table says which apply."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,12 +35,12 @@ from .options import Options, Progress, quiet, split_names
 from .rewards.base import LinearReward, Reward
 from .rewards.neural import NeuralReward
 from .rewards.tabular import TabularReward
-from .worlds.base import BaseWorld, Demonstrations, Opened
+from .worlds.base import Demonstrations, Opened, as_world
 from .worlds.choices.world import Choices, has_no_dynamics
 from .worlds.continuous.world import Continuous, is_continuous
 from .worlds.field.world import open_track
 from .worlds.network.world import Network
-from .worlds.preferences import Preferences
+from .worlds.preferences import Preferences, choices_count
 from .worlds.tabular.world import ESTIMATE, LISTED, World, refuse_unestimable
 from .worlds.tailored.world import Tailoring
 from .worlds.varied.world import with_attributes
@@ -65,7 +66,7 @@ def assemble(source: DemosLike, options: Options, reader: Reader, progress: Prog
     reward, demos = _reward(opened, options, progress)
     _refuse_unused_attributes(reward, options, reader)
     if "preferences" in options:
-        with_choices = options.one_of("evidence", ("preferences", "both"), "preferences") == "both"
+        with_choices = choices_count(options)
         demos = Preferences.of(demos, reader(options.take("preferences"), "preferences"), with_choices)
     if not demos.mass:
         raise InputError("The demonstrations hold no decision: every episode or trip is a single place.")
@@ -75,7 +76,7 @@ def assemble(source: DemosLike, options: Options, reader: Reader, progress: Prog
         choice = Choice(estimator.rule, (DISCOUNT,))
     model = Model(reward, choice)
     if estimator.rule in LIKELIHOODS:
-        fixed = options.take("fix") or {}
+        fixed = _fixed(options)
         model = model.fixing(
             {name: fixed[name] for name in fixed if "random" not in options or not _SPREAD.fullmatch(name)}
         )
@@ -99,12 +100,7 @@ def _in_simulator(source: DemosLike, options: Options, reader: Reader) -> Study:
 
 def _open(source: DemosLike, options: Options, reader: Reader) -> Opened:
     if "world" in options:
-        world = options.take("world")
-        if not isinstance(world, BaseWorld):
-            raise InputError(
-                f"The world must be a World or a Network, not a {type(world).__name__}. Name tables by keyword."
-            )
-        return world.open(source, options, reader)
+        return as_world(options.take("world"), "Name tables by keyword.").open(source, options, reader)
     if any(name in options for name in ("links", "turns", "nodes")):
         return Network.open_tables(source, options, reader)
     table = read_demos(source, reader, "episode", LISTED)
@@ -157,7 +153,7 @@ def _reward(opened: Opened, options: Options, progress: Progress) -> tuple[Rewar
     if kind == "tabular":
         return TabularReward(world, features, per_place=per == by_place), demos
     if kind == "neural":
-        return NeuralReward.new(world, features, options.whole("seed", least=0)), demos
+        return NeuralReward.new(world, features, _seed(options)), demos
     return (LinearReward if isinstance(kind, str) else kind)(world, features), demos
 
 
@@ -167,7 +163,7 @@ def _tailored(trips: Demonstrations, tailoring: Tailoring, options: Options, pro
     mentions = set(map(key, mentioned(tailoring.common)))
     categories = [name for name in options.names("categories") if key(name) in mentions]
     reward = LinearReward(trips.world, Features.select(trips.world, tailoring.common, categories))
-    fixed = {name: value for name, value in (options.take("fix") or {}).items() if key(name) in map(key, reward.names)}
+    fixed = {name: value for name, value in _fixed(options).items() if key(name) in map(key, reward.names)}
     model = Model(reward, trips.choice("causal")).fixing(fixed)
     estimate, trips = settled(MaximumLikelihood("causal"), model, trips, progress)
     return tailoring.applied(
@@ -201,6 +197,10 @@ def _seed(options: Options) -> int:
     return options.whole("seed", least=0)
 
 
+def _fixed(options: Options) -> Mapping[str, float]:
+    return options.mapping("fix", "name: value")
+
+
 def _by_likelihood(rule: str, reward: Reward, options: Options) -> Estimator:
     if isinstance(reward, TabularReward):
         return Effects(rule, options.positive("penalty"), _seed(options), _most(options, Effects.most))
@@ -211,10 +211,9 @@ def _by_likelihood(rule: str, reward: Reward, options: Options) -> Estimator:
 
 def _counts(options: Options, name: str, most: int) -> tuple[int, ...]:
     given = options.take(name)
-    if isinstance(given, str) and all(count.isdigit() for count in split_names(given)):
-        given = list(map(int, split_names(given)))
-    counts = np.unique(given)
-    if counts.dtype.kind != "i" or counts[0] < 1 or not 2 <= counts[-1] <= most:
+    is_text = isinstance(given, str) and all(count.isdecimal() for count in split_names(given))
+    counts = np.unique(list(map(int, split_names(given))) if is_text else given)
+    if counts.dtype.kind != "i" or not counts.size or counts[0] < 1 or not 2 <= counts[-1] <= most:
         raise InputError(
             f"`{name}` is {given}; give a number from 2 to {most}, or several to compare, such as 1, 2 and 3."
         )
@@ -229,9 +228,7 @@ def _random_weights(rule: str, options: Options) -> RandomWeights:
         shapes[name.strip() if is_shape else item] = shape.strip().lower() == "lognormal"
     if not shapes:
         raise InputError("`random` names no weight.")
-    spreads = {
-        match[1]: value for name, value in (options.take("fix") or {}).items() if (match := _SPREAD.fullmatch(name))
-    }
+    spreads = {match[1]: value for name, value in _fixed(options).items() if (match := _SPREAD.fullmatch(name))}
     return RandomWeights(rule, shapes, spreads, _most(options, RandomWeights.most))
 
 

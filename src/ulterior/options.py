@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -68,6 +68,13 @@ class Options:
 
     def names(self, name: str) -> tuple[str, ...]:
         return split_names(self.take(name))
+
+    def mapping(self, name: str, form: str) -> Mapping[str, Any]:
+        """`form` says what its keys and values are."""
+        value = self.take(name)
+        if value is not None and not isinstance(value, Mapping):
+            raise InputError(f"`{name}` takes {{{form}}}.")
+        return value or {}
 
     def one_of(self, name: str, choices: Collection[str], default: str) -> str:
         value = self.take(name)

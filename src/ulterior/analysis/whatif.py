@@ -221,11 +221,10 @@ def what_if(
     """
     if not isinstance(model, Fit):
         raise InputError(f"A what-if needs a fit, not a {type(model).__name__}.")
-    if set is not None and not isinstance(set, Mapping):
-        raise InputError("`set` takes {column: expression}.")
-    model.refuse_membership(set or ())
+    laws = Options(set=set).mapping("set", "column: expression")
+    model.refuse_membership(laws)
     tables = {"features": features, "transitions": transitions, "links": links, "turns": turns, "nodes": nodes}
-    edits = Options(set=set or None, close=close, change=change, **tables)
+    edits = Options(set=laws or None, close=close, change=change, **tables)
     reader = Reader(columns, model.columns, encoding)
     model, scope = model.for_demand(Options(start=start, demand=demand, by=by, congestion=congestion), reader)
     changed = model.on(model.world.changed(edits, reader) if world is None else world)
@@ -237,7 +236,7 @@ def what_if(
         raise InputError("`steps` has no effect on a network.")
     scope.refuse_rest(model.world.where)
     reader.check_used()
-    return _answer(question, sides, list(set or ()), units)
+    return _answer(question, sides, list(laws), units)
 
 
 def _slot(model: Fit, units: str | None) -> int | None:
@@ -245,14 +244,15 @@ def _slot(model: Fit, units: str | None) -> int | None:
         return None
     reward = model.model.reward
     slot = position(units, reward.names)
-    if not reward.is_named or not model.model.reward_values(model.estimate.values)[:, slot].all():
+    by_kind = model.model.reward_values(model.estimate.values)[:, slot]
+    if not reward.is_named or not by_kind.all():
         raise InputError(f"`units` needs a linear reward in which {units!r} has a weight that is not 0.")
     population = model.model.population
     if isinstance(population, Intentions):
         raise InputError(f"`units`: each intention puts its own worth on {units!r}.")
     if isinstance(population, Random) and slot in population.slots[~population.is_lognormal]:
         raise InputError(f"`units`: some people's weight of {units!r} is 0. Make it lognormal, or the same for all.")
-    if len(set(np.sign(model.model.reward_values(model.estimate.values)[:, slot]))) > 1:
+    if len(set(np.sign(by_kind))) > 1:
         raise InputError(f"`units`: {units!r} is a cost to one kind and a gain to another, so it is no common measure.")
     selection = reward.features.selection
     column = selection.terms[slot].column

@@ -199,12 +199,8 @@ def fit(
         del given[name]
     try:
         given["discount"] = discount if discount in (None, "estimate") else float(discount)
-        for name in ("kinds", "intentions"):
-            given[name] = given[name] and [int(count) for count in given[name].split(",")]
-    except ValueError as error:
-        raise InputError(
-            f"--discount takes a number or 'estimate', and --kinds and --intentions whole numbers: {error}."
-        ) from None
+    except ValueError:
+        raise InputError(f"--discount is {discount!r}; give a number, or 'estimate'.") from None
     given |= {"bins": numbers(bins, "--bin"), "fix": numbers(fix, "--fix"), "columns": column_names(column)}
     given |= {"scaling": not no_scaling, "features": features or None, "next": assignments(next, "--next")}
     automatic = out.with_name(out.name + ".checkpoint") if env and out and not checkpoint else None

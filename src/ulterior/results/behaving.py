@@ -22,7 +22,7 @@ from ..machine import require_unforked
 from ..models.intentions import Intentions
 from ..models.population import Kinds
 from ..options import Options
-from ..worlds.base import BaseWorld, Behaviour, Parameters, RewardLike, Starts, in_turn
+from ..worlds.base import BaseWorld, Behaviour, Parameters, RewardLike, Starts, as_world, in_turn
 from ..worlds.network.routes import Routes
 from ..worlds.tabular.planning import Plan
 from ..worlds.tabular.switching import SwitchingBehaviour
@@ -196,9 +196,7 @@ class Behaving(Estimates):
             >>> model.on(ulterior.worlds.gridworld(3, features=3)).reward.shape
             (36,)
         """
-        if not isinstance(world, BaseWorld):
-            raise InputError(f"The world must be a World or a Network, not a {type(world).__name__}.")
-        world = self.world.adopt(world, self.features.selection)
+        world = self.world.adopt(as_world(world), self.features.selection)
         return self.moved(world, self.world.carry(self.record.starts, world))
 
     def given(self, attributes: Mapping[str, float | str] | None = None, **more: float | str) -> Self:

@@ -596,6 +596,12 @@ class BaseWorld(Featured, ABC):
         return self
 
 
+def as_world(given: object, advice: str = "") -> BaseWorld:
+    if not isinstance(given, BaseWorld):
+        raise InputError(f"The world must be a World or a Network, not a {type(given).__name__}. {advice}".strip())
+    return given
+
+
 def refuse_unseen_history(columns: Sequence[str], has_effects: bool) -> None:
     if not has_effects and {"revisit", "turn_angle", "cos_turn_angle"}.isdisjoint(map(key, mentioned(columns))):
         raise InputError(

@@ -14,7 +14,13 @@ from ..data.episodes import group
 from ..data.tables import Table
 from ..errors import InputError
 from ..kernels.jit import Array
+from ..options import Options
 from .base import Demonstrations, Relearning, Starts
+
+
+def choices_count(options: Options) -> bool:
+    """Whether the episodes' own choices are evidence, beside the comparisons."""
+    return options.one_of("evidence", ("preferences", "both"), "preferences") == "both"
 
 
 def read_comparisons(table: Table, labels: pl.Series) -> Comparisons:

@@ -20,7 +20,7 @@ from ...rewards.base import LinearReward
 from ...rewards.neural import NeuralReward
 from ...rewards.steps import StepReward
 from ...worlds.base import BaseWorld, Demonstrations
-from ...worlds.preferences import Preferences
+from ...worlds.preferences import Preferences, choices_count
 from ...worlds.simulator.agent import Agent
 from ...worlds.simulator.judge import Judge
 from ...worlds.simulator.reward import LearnedReward, Network
@@ -79,7 +79,7 @@ class Ranked(Estimator):
 
     @classmethod
     def take(cls, options: Options, reader: Reader) -> "Ranked":
-        if options.one_of("evidence", ("preferences", "both"), "preferences") == "both":
+        if choices_count(options):
             raise InputError(
                 "In a simulator, the episodes' own choices have no likelihood to add to the `preferences`."
             )
