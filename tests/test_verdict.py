@@ -72,7 +72,7 @@ def test_an_agent_that_misses_is_never_called_converged(catcher):
     for sharpness in (0.0, 0.03, 0.1, 0.3, 3.0):
         agent = Agent(pilot.agent.view, (*hidden, (sharpness * matrix, sharpness * bias)))
         caught = np.mean([run.paid for run in ulterior.worlds.simulator.verdict.try_out(env, agent, 300, 5, 10)])
-        verdicts.append(trials(agent, 1).verdict("it")[0])
+        verdicts.append(trials(agent, 1).verdict("it", "try again")[0])
         assert caught > 0.7 or not verdicts[-1]
     assert verdicts[-1] and not verdicts[0]
 

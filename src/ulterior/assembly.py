@@ -87,8 +87,9 @@ def assemble(source: DemosLike, options: Options, reader: Reader, progress: Prog
 
 def _in_simulator(source: DemosLike, options: Options, reader: Reader) -> Study:
     from .worlds.simulator.world import Simulator  # isort: skip (its extra is the one to ask for first)
-    from .estimators.sampled.estimator import Sampled, step_reward
+    from .estimators.sampled.estimator import Sampled
     from .estimators.sampled.ranked import Ranked
+    from .estimators.sampled.recipe import step_reward
 
     if reader.attributes is not None:
         raise InputError("`attributes` has no effect in a simulator.")

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from ...data import archive
-from ...data.features import Features, Selection
 from ...data.files import FilePath, check_writable
 from ...errors import InputError
 from ...kernels.jit import Array
@@ -21,55 +20,19 @@ from ...worlds.base import Demonstrations
 from ...worlds.simulator.agent import Agent
 from ...worlds.simulator.judge import Judge
 from ...worlds.simulator.reward import LearnedReward
-from ...worlds.simulator.settings import ABSORBING, PRESETS, Settings
+from ...worlds.simulator.settings import ABSORBING, Settings
 from ...worlds.simulator.spaces import time_limit
 from ...worlds.simulator.stage import Pilot, Runs
-from ...worlds.simulator.verdict import UNDETERMINED, Evidence, Trials
+from ...worlds.simulator.verdict import Evidence, Trials
 from ..estimate import Diagnostics, Estimate, Estimator
 from .imitator import Imitator
-from .listed import MOST_PAIRS, Census, can_list, fit_exactly
+from .listed import Census, fit_exactly
 from .outset import Outset, cloned_agent
+from .recipe import take_preset, take_seed, take_steps, with_function
 
 _SAVE_EVERY = 10  # seconds
 _TIE = 0.02  # of unlikeness
-_ADVICE = "; try more `steps`, or `preset='large'`"
-
-
-def stops(settings: Settings, steps: int) -> list[int]:
-    """The steps at which the learner is tried out: up to ten, with a few whole episodes between them."""
-    count = int(np.clip(steps // (4 * settings.random_steps), 1, 10))
-    return np.linspace(0, steps, count + 1).astype(int)[1:].tolist()
-
-
-def take_seed(options: Options) -> int:
-    seed = options.whole("seed", least=0)
-    if seed >= 2**31:
-        raise InputError(f"`seed` is {seed}; in a simulator it must be below 2³¹.")
-    return seed
-
-
-def step_reward(demos: Runs, options: Options) -> StepReward:
-    """An untrained reward, with a name for each number that it sees."""
-    world, first = demos.world, demos.episodes[0]
-    spaces = world.spaces
-    if world.with_actions and first.actions is None:
-        raise InputError("`inputs='state-action'` needs the demonstrations' actions.")
-    if world.needs_features:
-        names = tuple(world.inputs(None).named(first.observations[0], spaces.encode([spaces.low])[0]))
-    else:
-        sizes = {"obs": spaces.observations, "action": spaces.actions if world.with_actions else 0}
-        names = tuple(f"{stem}_{i}" for stem, size in sizes.items() for i in range(size))
-    is_listed = can_list(world.env) and first.actions is not None and "preferences" not in options
-    usual = "linear" if world.needs_features else "tabular" if is_listed else "neural"
-    kind = options.one_of("reward", ("neural", "linear", "tabular"), usual)
-    if kind == "tabular" and usual != "tabular":
-        raise InputError(
-            "In a simulator, a tabular reward needs the demonstrations' actions, no `features`, and at most "
-            f"{MOST_PAIRS:,} pairs of an observation and an action."
-        )
-    return StepReward(
-        world, Features(world, Selection(names)), kind == "neural", is_listed and kind != "neural", kind == "tabular"
-    )
+_ADVICE = "try more `steps`, or `preset='large'`"
 
 
 class _Run(NamedTuple):
@@ -95,14 +58,14 @@ class Sampled(Estimator):
     @classmethod
     def take(cls, options: Options, reward: StepReward) -> "Sampled":
         options.one_of("method", ("causal", "maxent"), "maxent")
-        settings = PRESETS[options.one_of("preset", PRESETS, "small")]
+        settings = take_preset(options)
         checkpoint = None
         if not reward.is_exact:
             settings = settings._replace(learning_rate=options.positive("learning_rate", settings.learning_rate))
             checkpoint = options.take("checkpoint")
         if checkpoint is not None:
             check_writable(checkpoint)
-        return cls(settings, options.whole("steps", 200, settings.steps), take_seed(options), checkpoint)
+        return cls(settings, take_steps(options, settings.steps), take_seed(options), checkpoint)
 
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
         reward, rng = model.reward, np.random.default_rng(self.seed)
@@ -141,11 +104,9 @@ class Sampled(Estimator):
             rivals["cloning" if is_cloned else "learner"], self.settings, judge, Evidence.of(judge, episodes, held)
         )
         finding = choosing(pilot.agent, self.seed + 2, evidence=pilot.evidence)
-        converged, reason = finding.verdict("the clone" if is_cloned else "the learner")
+        converged, reason = finding.verdict("the clone" if is_cloned else "the learner", _ADVICE)
         if run.diverged:
             converged, reason = False, f"it diverged at step {run.steps:,}; lower `learning_rate`"
-        elif not converged and not reason.startswith(UNDETERMINED):
-            reason += _ADVICE
         measures = {f"unlikeness_of_{name}": score for name, score in scores.items()}
         diagnostics = Diagnostics(
             converged,
@@ -154,8 +115,7 @@ class Sampled(Estimator):
             rounds=pl.DataFrame(run.rounds, {"step": pl.Int64, "distance": pl.Float64}, orient="row"),
             notes=_notes(run, bool(held), is_cloned and scores["learner"] > scores["cloning"] + 0.1),
         )
-        trained = replace(model, reward=replace(reward, function=run.reward))
-        weights = run.reward.weights if reward.names else np.empty(0)
+        trained, weights = with_function(model, run.reward)
         return Estimate("causal" if reward.is_exact else self.rule, trained, weights, diagnostics, policy=pilot)
 
     def _job(self, imitator: Imitator, reward: StepReward) -> str:
@@ -171,7 +131,7 @@ class Sampled(Estimator):
             imitator.restore(kept["learner"], kept["memory"])
             best, rounds, resumed_at = kept["best"], list(kept["rounds"]), imitator.size
             trials.steps = kept["judging"]
-        for stop in [stop for stop in stops(self.settings, self.steps) if stop > imitator.size]:
+        for stop in imitator.stops():
             imitator.learn(stop, progress)
             if imitator.diverged:
                 break

@@ -9,7 +9,6 @@ from ...kernels.perceptron import Layers, perceptron
 from ...worlds.simulator.agent import Agent
 from ...worlds.simulator.reward import LearnedReward, Network
 from ...worlds.simulator.settings import ABSORBING
-from ...worlds.simulator.view import View
 from . import updates
 from .learner import ROUNDS, Learner
 from .outset import Outset, Steps, in_numpy
@@ -40,7 +39,7 @@ class Imitator(Learner):
 
     def __init__(self, outset: Outset, clone: Agent | None, *, linear: bool, is_raw: bool, aims_to_end: bool) -> None:
         assert outset.expert is not None
-        self.reward_view = outset.view if is_raw and not linear else View.of(outset.expert.inputs, outset.random.inputs)
+        self.reward_view = outset.reward_view(is_raw, linear)
         super().__init__(outset)
         self.expert = self._seen(outset.expert)
         self.aims_to_end = aims_to_end

@@ -72,6 +72,12 @@ class Learner(ABC):
     def agent(self) -> Agent:
         return Agent(self.outset.view, in_numpy(self.state.actor))
 
+    def stops(self) -> list[int]:
+        """The steps to come at which it is tried out: up to ten in all, with a few whole episodes between them."""
+        steps = self.outset.steps
+        count = int(np.clip(steps // (4 * self.settings.random_steps), 1, 10))
+        return [stop for stop in np.linspace(0, steps, count + 1).astype(int).tolist() if stop > self.size]
+
     def learn(self, until: int, progress: Progress) -> None:
         """Take steps, from a fresh episode, until there have been `until` in all or the updates diverge."""
         outset, policy = self.outset, self.agent().policy(self.spaces, self.rng)

@@ -101,6 +101,11 @@ class Outset(NamedTuple):
         view = view or _first_view(env, expert or random, random, rng)
         return cls(env, spaces, settings, steps, inputs, rng, random, expert, view)
 
+    def reward_view(self, is_raw: bool, linear: bool) -> View:
+        """A network on the raw observations sees them as the agent does. Other inputs are only scaled."""
+        assert self.expert is not None
+        return self.view if is_raw and not linear else View.of(self.expert.inputs, self.random.inputs)
+
 
 def cloned_agent(outset: Outset) -> Agent | None:
     """None where there are no actions to clone."""

@@ -24,15 +24,14 @@ from ...worlds.preferences import Preferences, choices_count
 from ...worlds.simulator.agent import Agent
 from ...worlds.simulator.judge import Judge
 from ...worlds.simulator.reward import LearnedReward, Network
-from ...worlds.simulator.settings import PRESETS, Settings
+from ...worlds.simulator.settings import Settings
 from ...worlds.simulator.stage import Pilot, Runs
-from ...worlds.simulator.view import View
 from ..adam import Adam
 from ..estimate import Estimate, Estimator
 from ..likelihood import MaximumLikelihood
 from ..ranking import Ranking
-from .estimator import take_seed
 from .outset import Outset
+from .recipe import take_preset, take_seed, take_steps, with_function
 from .retraining import retrain
 
 
@@ -83,8 +82,8 @@ class Ranked(Estimator):
             raise InputError(
                 "In a simulator, the episodes' own choices have no likelihood to add to the `preferences`."
             )
-        settings = PRESETS[options.one_of("preset", PRESETS, "small")]
-        steps = options.whole("steps", 200, settings.steps)
+        settings = take_preset(options)
+        steps = take_steps(options, settings.steps)
         return cls(reader(options.take("preferences"), "preferences"), settings, steps, take_seed(options))
 
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
@@ -94,7 +93,7 @@ class Ranked(Estimator):
         outset = Outset.of(world.env, self.settings, self.steps, inputs.of_steps, rng, demos.episodes)
         steps = outset.expert
         assert steps is not None
-        view = outset.view if inputs.is_raw and reward.neural else View.of(steps.inputs, outset.random.inputs)
+        view = outset.reward_view(inputs.is_raw, linear=not reward.neural)
         # Where episodes differ in length, each step is worth something in itself.
         has_constant = bool(np.ptp(demos.lengths))
         seen = view.in_blocks(steps.inputs).astype(float)
@@ -115,8 +114,7 @@ class Ranked(Estimator):
         function = LearnedReward(
             Network(view, (first, *rest)), self.settings.discount, 0.0, unit=3 * float(by_step.std())
         )
-        weights = function.weights if reward.names else np.empty(0)
-        trained = replace(model, reward=replace(reward, function=function))
+        trained, weights = with_function(model, function)
         pilot = Pilot(Agent(outset.view, ()), self.settings, Judge(outset.view, int(demos.lengths.max())), None)
         estimate = Estimate("preferences", trained, weights, found.diagnostics, policy=pilot)
         taught = retrain(estimate, world, False, Options(steps=self.steps, seed=self.seed), progress)

@@ -12,12 +12,12 @@ from ...worlds.simulator.agent import Agent
 from ...worlds.simulator.reward import Inputs, LearnedReward
 from ...worlds.simulator.spaces import Env, time_limit
 from ...worlds.simulator.stage import RUNNING, Pilot, Stage
-from ...worlds.simulator.verdict import UNDETERMINED, Trials, try_out
+from ...worlds.simulator.verdict import Trials, try_out
 from ..estimate import Estimate
-from .estimator import stops, take_seed
 from .learner import Student
 from .listed import Census, plan_exactly
 from .outset import Outset
+from .recipe import take_seed, take_steps
 
 _EQUAL = 0.01  # the learned reward a step within which checkpoints tie, and the most like the demonstrations is kept
 
@@ -44,7 +44,7 @@ def _agents(
     student = Student(
         Outset.of(env, pilot.settings, steps, inputs.of_steps, rng, view=pilot.judge.view), reward.function
     )
-    for stop in stops(pilot.settings, steps):
+    for stop in student.stops():
         student.learn(stop, progress)
         if student.diverged:
             break
@@ -56,7 +56,7 @@ def retrain(estimate: Estimate, world: Stage, unchanged: bool, options: Options,
     """The same reward with the fresh agent that earned the most of it in `world`, judged if that is `unchanged`."""
     reward, pilot, before = estimate.model.reward, estimate.policy, estimate.diagnostics
     assert isinstance(reward, StepReward) and reward.function is not None and isinstance(pilot, Pilot)
-    steps, seed = options.whole("steps", 200, pilot.settings.fresh_steps), take_seed(options)
+    steps, seed = take_steps(options, pilot.settings.fresh_steps), take_seed(options)
     inputs, evidence = world.inputs(reward.features.selection.names), pilot.evidence if unchanged else None
     with RUNNING:
         env = world.env
@@ -81,9 +81,7 @@ def retrain(estimate: Estimate, world: Stage, unchanged: bool, options: Options,
         reason = f"{fresh} has no demonstrations to be judged by" if converged else verdict[1]
     else:
         measures = {**finding.measures, **measures}
-        converged, reason = finding.verdict(fresh, by_actions=False)
-        if not converged and not reason.startswith(UNDETERMINED):
-            reason += "; try more `steps`, or another `seed`"
+        converged, reason = finding.verdict(fresh, "try more `steps`, or another `seed`", by_actions=False)
     table = pl.DataFrame(list(earned.items()), {"step": pl.Int64, "learned_reward": pl.Float64}, orient="row")
     return replace(
         estimate.diagnosed(converged=converged, reason=reason, measures=measures, rounds=table, notes=()),

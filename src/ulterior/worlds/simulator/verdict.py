@@ -11,7 +11,6 @@ from .judge import Judge, Share, Traces, how_ended, how_long, imprecision, mista
 from .rollout import Episode
 from .spaces import Env, Spaces
 
-UNDETERMINED = "undetermined"
 _LIMIT = 0.25  # the share of the way to random behaviour that passes
 _SHARP = 0.15  # the most blur with which a measure can tell a good agent from a poor one
 _LOOSE = 0.15  # the imprecision that passes
@@ -60,24 +59,25 @@ class Finding(NamedTuple):
         worst = max(0, *(share.value for share in self._decisive.values()))
         return worst + self.shares["distance"].value / 20 + (self.imprecision or 0) / 4
 
-    def verdict(self, subject: str, by_actions: bool = True) -> tuple[bool, str]:
+    def verdict(self, subject: str, advice: str, by_actions: bool = True) -> tuple[bool, str]:
         """Whether it passes, and why. An agent that never saw the demonstrations may reach their states its own way."""
+        unlike = f"{subject} does not yet behave like the demonstrations"
         # An agent that takes the very same actions differs from the demonstrations only by their luck.
         agrees = self.mistakes is not None and self.mistakes < 0.1
         for name, share in self._decisive.items():
             leeway = 2 * share.blur if agrees or share.blur > _SHARP else 0.0
             if share.value + share.error > _LIMIT + leeway and len(self.evidence.shown.weights) > 1:
-                return False, f"{subject} does not yet behave like the demonstrations: it {_FAULTS[name]}"
+                return False, f"{unlike}: it {_FAULTS[name]}; {advice}"
         if by_actions and self.mistakes is not None and self.mistakes > 1:
-            return False, f"{subject} does not yet behave like the demonstrations: it takes other actions"
+            return False, f"{unlike}: it takes other actions; {advice}"
         blurred = [name for name, share in self._decisive.items() if share.blur > max(_SHARP, _LIMIT - share.value)]
         is_sharp = not blurred or (blurred == ["distance"] and len(self._decisive) > 1)
         if len(self.evidence.shown.weights) < 3 or not (is_sharp or agrees):
-            return False, f"{UNDETERMINED}, since so few demonstrations cannot tell a good agent from a poor one"
+            return False, "undetermined, since so few demonstrations cannot tell a good agent from a poor one"
         if (self.imprecision or 0) > _LOOSE:
             return (
                 False,
-                f"{UNDETERMINED}, since {subject} is less precise than the demonstrations, which may or may not matter",
+                f"undetermined, since {subject} is less precise than the demonstrations, which may or may not matter",
             )
         return True, f"{subject} behaves like the demonstrations, on episodes that played no part in choosing it"
 
