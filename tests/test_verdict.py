@@ -13,7 +13,8 @@ from test_simulator import BALANCE, mean_return, recorded
 import ulterior
 from ulterior import FitWarning, InputError, fit
 from ulterior.worlds.simulator.agent import Agent
-from ulterior.worlds.simulator.spaces import Spaces, time_limit
+from ulterior.worlds.simulator.environments import time_limit
+from ulterior.worlds.simulator.spaces import Spaces
 from ulterior.worlds.simulator.verdict import Trials
 from ulterior.worlds.simulator.view import Picture, patches
 

@@ -33,8 +33,8 @@ from .worlds.tabular.world import FeatureTables
 if TYPE_CHECKING:
     from distributed import Client
 
+    from .worlds.simulator.environments import EnvLike
     from .worlds.simulator.reward import FeatureFunction
-    from .worlds.simulator.spaces import EnvLike
 
 Method = Literal["causal", "maxent", "apprenticeship", "max-margin", "divergence-margin", "lagrangian"]
 

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     import gymnasium
 
     from ..worlds.simulator.behaviour import SimulatorBehaviour
+    from ..worlds.simulator.environments import EnvLike
     from ..worlds.simulator.settings import Settings
-    from ..worlds.simulator.spaces import EnvLike, Raw
+    from ..worlds.simulator.spaces import Raw
 
 
 class Acting(Behaving):

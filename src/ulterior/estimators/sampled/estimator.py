@@ -18,10 +18,10 @@ from ...options import Options, Progress
 from ...rewards.steps import StepReward
 from ...worlds.base import Demonstrations
 from ...worlds.simulator.agent import Agent
+from ...worlds.simulator.environments import time_limit
 from ...worlds.simulator.judge import Judge
 from ...worlds.simulator.reward import LearnedReward
 from ...worlds.simulator.settings import ABSORBING, Settings
-from ...worlds.simulator.spaces import time_limit
 from ...worlds.simulator.stage import Pilot, Runs
 from ...worlds.simulator.verdict import Evidence, Trials
 from ..estimate import Diagnostics, Estimate, Estimator

@@ -19,9 +19,10 @@ from ...rewards.base import LinearReward
 from ...rewards.tabular import TabularReward
 from ...worlds.simulator import rollout
 from ...worlds.simulator.agent import Agent
+from ...worlds.simulator.environments import Env, single
 from ...worlds.simulator.reward import Inputs, LearnedReward, Network
 from ...worlds.simulator.rollout import Episode
-from ...worlds.simulator.spaces import Env, Spaces, possibilities, single
+from ...worlds.simulator.spaces import Spaces, possibilities
 from ...worlds.simulator.view import View
 from ...worlds.tabular.planning import plan
 from ...worlds.tabular.world import World

@@ -10,9 +10,10 @@ from ...kernels.jit import Array
 from ...kernels.perceptron import Layers
 from ...worlds.simulator import rollout
 from ...worlds.simulator.agent import Agent
+from ...worlds.simulator.environments import Env, single
 from ...worlds.simulator.rollout import Episode, Step
 from ...worlds.simulator.settings import Settings
-from ...worlds.simulator.spaces import Env, Spaces, single
+from ...worlds.simulator.spaces import Spaces
 from ...worlds.simulator.view import Picture, View, goal_pairs
 from . import cloning, updates
 

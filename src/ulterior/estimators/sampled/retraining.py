@@ -9,8 +9,8 @@ from ...errors import FitError
 from ...options import Options, Progress
 from ...rewards.steps import StepReward
 from ...worlds.simulator.agent import Agent
+from ...worlds.simulator.environments import Env, time_limit
 from ...worlds.simulator.reward import Inputs, LearnedReward
-from ...worlds.simulator.spaces import Env, time_limit
 from ...worlds.simulator.stage import RUNNING, Pilot, Stage
 from ...worlds.simulator.verdict import Trials, try_out
 from ..estimate import Estimate

@@ -19,8 +19,9 @@ from ..base import BaseWorld, Behaviour, Learned, Opened, Starts
 from ..tabular.coding import Coding
 from .behaviour import ContinuousBehaviour
 from .log import Log, Logged, observation_columns
-from .regression import ENDED, UNKNOWN, Regression, chosen
+from .regression import ENDED, UNKNOWN, Regression
 from .states import MOST_ANCHORS, Columns, States
+from .tuning import chosen
 
 MOST_COLUMNS, MOST_LEVELS, MOST_ACTIONS = 100, 100, 50
 OBSERVED_DISCOUNT = 0.9

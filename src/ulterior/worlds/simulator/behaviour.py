@@ -13,12 +13,14 @@ from ...kernels.perceptron import Layers
 from ...machine import require_memory
 from ..base import Behaviour, Demonstrations, Learned
 from . import rollout
-from .reward import LearnedReward, RewardWrapper
+from .environments import EnvLike, make, single, time_limit
+from .reward import LearnedReward
 from .rollout import Episode
-from .spaces import EnvLike, Raw, Spaces, flattened, is_single, make, single, time_limit
+from .spaces import Raw, Spaces, flattened, is_single
 from .stage import RUNNING, Pilot, Runs, Stage
 from .verdict import Evidence, Trials
 from .view import Lens
+from .wrapper import RewardWrapper
 
 
 class SimulatorBehaviour(Behaviour):

@@ -17,8 +17,9 @@ from ...data.reader import Reader
 from ...data.tables import Table, key
 from ...errors import InputError, listing, needs_extra
 from ...machine import require_memory
+from .environments import Env, Space, single, time_limit
 from .rollout import Episode
-from .spaces import Env, Raw, Space, Spaces, flattened, single, time_limit
+from .spaces import Raw, Spaces, flattened
 
 _DAMAGE = (
     OSError,

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...errors import FitError
 from ...kernels.jit import Array
-from .spaces import Env, Raw, Spaces, flattened, single
+from .environments import Env, single
+from .spaces import Raw, Spaces, flattened
 
 Policy = Callable[[Array], Array]  # from flat observations to coded actions
 

@@ -16,11 +16,12 @@ from ...kernels.jit import Array, PerThread
 from ..base import BaseWorld, Demonstrations
 from .agent import Agent
 from .demonstrations import read_episodes
+from .environments import Env, EnvLike, make, plain_id
 from .judge import Judge
 from .reward import FeatureFunction, Inputs
 from .rollout import Episode
 from .settings import Settings
-from .spaces import Env, EnvLike, Spaces, make, plain_id
+from .spaces import Spaces
 from .verdict import Evidence
 from .vetting import vetted
 

@@ -7,9 +7,10 @@ import numpy as np
 from ...kernels.jit import Array
 from . import rollout
 from .agent import Agent
+from .environments import Env
 from .judge import Judge, Share, Traces, how_ended, how_long, imprecision, mistakes, where
 from .rollout import Episode
-from .spaces import Env, Spaces
+from .spaces import Spaces
 
 _LIMIT = 0.25  # the share of the way to random behaviour that passes
 _SHARP = 0.15  # the most blur with which a measure can tell a good agent from a poor one

@@ -5,8 +5,9 @@ import numpy as np
 
 from ...errors import InputError
 from ...kernels.jit import Array
+from .environments import Env, single
 from .rollout import Episode, episodes, random_policy
-from .spaces import Env, Spaces, single
+from .spaces import Spaces
 
 _REMEDY = "If they were standardised or rescaled, give the raw ones, or an environment that is wrapped the same way."
 _STRAY = 0.05  # the share of steps out of bounds that passes, since some environments overstep their own

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...kernels.jit import Array
 from ...kernels.perceptron import Layers, Tensor, after_affine
-from .spaces import Space
+from .environments import Space
 
 FILTERS = 8
 _SIDE = 16  # the most places along a side at which the filters are applied
