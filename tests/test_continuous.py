@@ -172,3 +172,13 @@ def test_following_a_car_beats_the_linear_logit(data):
         assert score.log_likelihood / score.decisions > -0.886
     binned = fit(data / "following/demos_train.csv", continuous="gap,closing,speed", discount=0.9, bins={"action": 2})
     assert binned.act({"gap": 20, "closing": 0, "speed": 10}, best=True) in (-1, 1)
+
+
+def test_a_frequency_is_the_same_as_repeating_episodes():
+    some = machines(0, episodes=24)
+    again = some.filter(pl.col("episode") % 3 == 0).with_columns(pl.col("episode") + 24)
+    repeated = fit_machines(pl.concat([some, again]))
+    counted = fit_machines(some.with_columns(frequency=1 + (pl.col("episode") % 3 == 0)))
+    assert counted.weights == pytest.approx(repeated.weights, rel=1e-6)
+    assert counted.std_errors == pytest.approx(repeated.std_errors, rel=1e-6)
+    assert counted.log_likelihood == pytest.approx(repeated.log_likelihood, rel=1e-8)

@@ -70,6 +70,24 @@ class Logged(NamedTuple):
             raise self.episodes.error(self.row[codes.argmin()], problem)
         return Steps(self.row, codes, self.following, self.episodes.weights[self.episode])
 
+    def distinct(self, steps: Steps) -> tuple[Steps, Array]:
+        """The steps of each episode's first copy, with the weight of all, and their episodes, numbered afresh."""
+        states = self.table.frame.hash_rows().to_numpy()
+        decisions = {
+            "age": np.arange(len(self.episode)) - np.searchsorted(self.episode, self.episode),
+            "state": states[steps.row],
+            "action": steps.action,
+            "outcome": np.minimum(steps.following, 0),
+            "following": states[np.maximum(steps.following, 0)] * (steps.following >= 0),
+        }
+        is_first = decisions["age"] == 0
+        checksums = np.add.reduceat(pl.DataFrame(decisions).hash_rows().to_numpy(), np.flatnonzero(is_first))
+        _, originals, copy_of = np.unique(checksums, return_index=True, return_inverse=True)
+        weights = np.bincount(originals[copy_of], steps.weight[is_first], len(checksums))
+        merged = steps._replace(weight=weights[np.cumsum(is_first) - 1])
+        is_kept = merged.weight > 0
+        return merged.take(is_kept), np.cumsum(is_first[is_kept]) - 1
+
     def inside(self, world: States) -> "Log":
         steps = self.steps(world.actions)
         if world.barred is not None and (is_barred := world.barred[steps.action, steps.row]).any():

@@ -110,7 +110,9 @@ class Continuous(States):
         inputs = columns.inputs(logged.table)
         owners = [*columns.continuous, *(name for name, levels in columns.levels.items() for _ in levels)]
         rewarded = np.array([not use or key(name) in map(key, read) for name in owners])
-        basis, penalty = chosen(inputs, len(columns.continuous), steps, logged.episode, rewarded)
+        # An episode that is repeated must count as one with a `frequency` does, and not be held out from itself.
+        steps, episode = logged.distinct(steps)
+        basis, penalty = chosen(inputs, len(columns.continuous), steps, episode, rewarded)
         values = basis(inputs)
         regression = Regression.fit(basis, penalty, values, steps, len(actions), discount)
         anchors = steps.take(np.sort(np.random.default_rng(0).permutation(len(steps.row))[:MOST_ANCHORS]))
