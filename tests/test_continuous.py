@@ -45,6 +45,8 @@ def test_the_policy_is_that_of_value_iteration_on_a_fine_grid(model):
     taken = model.act({"wear": np.full(4000, 2.5), "price": np.zeros(4000)}, np.random.default_rng(0))
     assert np.mean(taken == "replace") == pytest.approx(true_chances(np.array(2.5), 0.0), abs=0.04)
     assert model.act({"wear": 5, "price": -2}, best=True) == model.act([5, -2], best=True) == "replace"
+    with pytest.raises(InputError, match="An observation is 'wear', 'price'"):
+        model.act([[5, -2], [5]])
 
 
 def test_derivatives_match_differences(model):

@@ -1,10 +1,12 @@
 """What is chosen at continuous states, logged or new, under a fitted reward."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from ...choice.projected import Projected, Solution, softmax
 from ...data.features import Features
@@ -24,19 +26,32 @@ def _solved(planner: Projected, reward: Array) -> Solution:
     return solution
 
 
+def _as_rows(observations: ArrayLike, names: tuple[str, ...]) -> tuple[Array, bool]:
+    """Observations × columns, and whether a single one was given."""
+    with suppress(ValueError):  # Their lengths differ.
+        rows = np.atleast_2d(observations)
+        if rows.shape[1:] == (len(names),):
+            return rows, np.ndim(observations) == 1
+    raise InputError(f"An observation is {listing(names)}, in that order or by name.")
+
+
 class ContinuousBehaviour(Behaviour):
     world: States
     exports = ("observations", "features")
 
     @cached_property
-    def _coefficients(self) -> Array:
-        return _solved(self.world.planner(), self.learned.reward).coefficients
+    def _solution(self) -> Solution:
+        return _solved(self.world.planner(), self.learned.reward)
+
+    @cached_property
+    def _ahead(self) -> Array:
+        """Actions × basis functions: the discounted value to expect after each action."""
+        return self.world.discount * self.world.regression.onward @ self._solution.coefficients
 
     @cached_property
     def _chances(self) -> Array:
         """By move."""
-        planner, reward = self.world.planner(), self.learned.reward
-        return planner.choose(reward, _solved(planner, reward))[1].T.ravel()
+        return self.world.planner().choose(self.learned.reward, self._solution)[1].T.ravel()
 
     def at(self, observations: object) -> tuple[States, bool]:
         """The world of some new states, and whether a single one was given."""
@@ -45,9 +60,7 @@ class ContinuousBehaviour(Behaviour):
             is_single = all(map(np.isscalar, observations.values()))
             observations = {name: np.atleast_1d(values) for name, values in observations.items()}
         elif isinstance(observations, np.ndarray | list | tuple):
-            rows, is_single = np.atleast_2d(observations), np.ndim(observations) == 1
-            if rows.shape[1:] != (len(columns.names),):
-                raise InputError(f"An observation is {listing(columns.names)}, in that order or by name.")
+            rows, is_single = _as_rows(observations, columns.names)
             observations = dict(zip(columns.names, rows.T, strict=True))
         else:
             is_single = False
@@ -56,8 +69,7 @@ class ContinuousBehaviour(Behaviour):
     def chances_in(self, world: States) -> Array:
         """Actions × the states of a world that `at` made."""
         reward = self.learned.reward_of(Features(world, self.learned.features.selection).values)
-        ahead = world.discount * world.regression.onward @ self._coefficients @ world.values.T
-        q = reward.reshape(len(world.table), -1).T + ahead
+        q = reward.reshape(len(world.table), -1).T + self._ahead @ world.values.T
         return softmax(q if world.barred is None else np.where(world.barred, -np.inf, q))[0]
 
     def act(self, observation: object, rng: np.random.Generator | None, best: bool) -> object:

@@ -149,7 +149,10 @@ class States(BaseWorld):
 
     def only(self, table: Table) -> Self:
         """For the features of some other states, from a clean table. Nothing can be planned there."""
-        return replace(self, table=table, anchors=self.anchors[:0])
+        world = replace(self, table=table, anchors=self.anchors[:0])
+        # Coding the actions' labels again would take longer than the rest of one decision.
+        vars(world)["_action"] = self._action._replace(rows=world.action_of)
+        return world
 
     def before_anchors(self, table: Table) -> Self:
         """With the states of a clean table, and after them just the anchors."""
