@@ -174,3 +174,12 @@ def test_models_stand_side_by_side(choices, run):
     assert "| decisions | 1600 |  | 1600 |" in run("table", "full.ulterior", "small.ulterior")[1]
     assert "p = " in run("show", "full.ulterior", "--wald", "noise=0")[1]
     assert "95% interval" in run("show", "full.ulterior", "--interval", "noise/price")[1]
+
+
+def test_the_likelihood_of_other_choices_takes_a_reward_for_each_of_theirs(choices):
+    result, few = fit(choices, use="price"), choices.filter(pl.col("episode") < 10)
+    likelihood = ulterior.LogLikelihood(few, result.world)
+    total, _ = likelihood(result.weights["price"] * few["price"].to_numpy())
+    assert total == pytest.approx(result.score(few).log_likelihood)
+    with pytest.raises(InputError, match=f"each of the {len(few)} rows"):
+        likelihood(result.reward)

@@ -133,6 +133,13 @@ def test_the_discount_of_a_track_is_estimated_alike_in_both_forms(roaming, monke
     assert summed.std_errors == pytest.approx(listed.std_errors, rel=0.02)
 
 
+def test_both_forms_refuse_maxent_with_a_discount(roaming, form):
+    cells, track, _ = roaming
+    world = fit(track, features=cells, bins=BINS, reach=30, use=list(TRUTH), discount=0.5).world
+    with pytest.raises(InputError, match=r"takes no discount|needs every move listed"):
+        ulterior.LogLikelihood(track, world, method="maxent")
+
+
 def test_by_default_distance_is_explained(roaming):
     cells, track, _ = roaming
     for use in (None, "next_forest"):

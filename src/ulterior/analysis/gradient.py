@@ -13,13 +13,14 @@ from ..errors import InputError, needs_extra
 from ..kernels.jit import Array
 from ..kernels.perceptron import Tensor
 from ..options import Options
-from ..worlds.base import BaseWorld
+from ..worlds.base import BaseWorld, as_world
 
 
 class LogLikelihood:
     """Call it with one reward for each row of `world.pairs` to get the log-likelihood and its gradient.
 
-    Where the values are infinite it gives −∞ and zeros. Threads may share one.
+    Where the values are infinite it gives −∞ and zeros. Threads may share one. A table of choices brings
+    its own moves, which are the `pairs` of its attribute `world`.
 
     Args:
         demos: As for `fit`.
@@ -45,15 +46,14 @@ class LogLikelihood:
         columns: Names | None = None,
         encoding: str | None = None,
     ) -> None:
-        if method not in LIKELIHOODS:
-            raise InputError(f"The method is {method!r}; only 'causal' and 'maxent' have a likelihood.")
-        options, reader = Options(clock=clock), Reader(columns, encoding=encoding)
-        opened = world.open(demos, options, reader)
+        options, reader = Options(method=method, clock=clock), Reader(columns, encoding=encoding)
+        rule = options.one_of("method", LIKELIHOODS, "causal")
+        opened = as_world(world).open(demos, options, reader)
         episodes = opened.demos_in(opened.world)
         options.refuse_rest("without a horizon and a column 'step'")
         reader.check_used()
-        choice = episodes.choice(method)
-        self.world = world
+        choice = episodes.choice(rule)
+        self.world = episodes.world  # A table of choices brings moves of its own.
         self._likelihood = episodes.likelihood(choice)
         self._weights = episodes.weights
         self._parameters = np.array([parameter.start for parameter in choice.parameters])
