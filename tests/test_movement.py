@@ -140,6 +140,19 @@ def test_both_forms_refuse_maxent_with_a_discount(roaming, form):
         ulterior.LogLikelihood(track, world, method="maxent")
 
 
+def test_a_what_if_starts_where_it_is_told(roaming, form):
+    cells, track, _ = roaming
+    result = fit(track, features=cells, bins=BINS, reach=30, use=list(TRUTH), discount=0.5)
+    best, worst = result.places()["state"].gather([0, -1])
+
+    def value(start):
+        return what_if(result, set={"forest": "2 * forest"}, start=start).value_before
+
+    assert value({best: 3, worst: 1}) == pytest.approx(0.75 * value(best) + 0.25 * value(worst))
+    with pytest.raises(InputError, match="not negative"):
+        value({best: 2, worst: -1})
+
+
 def test_by_default_distance_is_explained(roaming):
     cells, track, _ = roaming
     for use in (None, "next_forest"):

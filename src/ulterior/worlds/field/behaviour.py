@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from ...choice.field import Backup, plan, solve_linear
-from ...data.labels import locate
 from ...data.reader import Reader
 from ...errors import FitError
 from ...kernels.jit import Array
 from ...machine import require_memory
 from ...options import Options
 from ..base import Behaviour, Forecaster, Outlook, Parameters
+from ..starts import start_shares
 from ..tabular.drawing import draw_points
 from ..tabular.planning import LONG_RUN
 from .cells import Cells
@@ -97,8 +97,8 @@ class FieldBehaviour(Behaviour):
         if given is None:
             start = self._start(starts.checked().first, starts.weights)
         else:
-            shares = given if isinstance(given, dict) else {given: 1.0}
-            start = self._start(locate(shares, self.world.cells, "cell"), np.array(list(shares.values()), float))
+            shares = start_shares(given, self.world.cells, "cell")
+            start = self._start(np.arange(len(shares)), shares)
 
         def predict(reward: Array, parameters: Parameters) -> Outlook:
             discount = parameters.get("discount", self.world.discount)
