@@ -1,5 +1,7 @@
 """Intervals, the discount, comparison and what-if."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -138,6 +140,17 @@ def test_comparison_picks_the_valid_test(town):
     )
     assert rows["full"]["held_out"] == models["full"].score(held).log_likelihood > rows["behaviour cloning"]["held_out"]
     assert "different data" in compare([models["full"], fit(held, network, use=list(truth))]).warnings[0]
+
+
+def test_a_larger_model_that_fits_worse_is_not_favoured(grid):
+    """It may have stopped at a lower peak."""
+    world, _, demos = grid
+    small, large = fit(demos, world, use="f0,f1"), fit(demos, world)
+    worse = replace(large, record=replace(large.record, by_episode=small.record.by_episode - 0.1))
+    for models in ([small, worse], [worse, small]):
+        assert compare(models).pairs["statistic", "p_value"].row(0) == (0, 1)
+    with pytest.raises(InputError, match="as a list"):
+        compare(small)
 
 
 def test_behaviour_cloning_is_the_smoothed_action_shares(grid):

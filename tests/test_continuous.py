@@ -184,3 +184,12 @@ def test_a_frequency_is_the_same_as_repeating_episodes():
     assert counted.weights == pytest.approx(repeated.weights, rel=1e-6)
     assert counted.std_errors == pytest.approx(repeated.std_errors, rel=1e-6)
     assert counted.log_likelihood == pytest.approx(repeated.log_likelihood, rel=1e-8)
+
+
+def test_a_model_with_other_choices_is_no_special_case():
+    some = machines(0, episodes=24)
+    least = some.filter(action="replace")["wear"].min()
+    small, large = fit_machines(some, fix={"paid": 0}), fit_machines(some)
+    narrower = fit_machines(some, available=f"action=='keep' or wear>={least / 2}")
+    assert ulterior.compare([small, large]).pairs["test"].item().startswith("likelihood ratio")
+    assert not ulterior.compare([small, narrower]).pairs["test"].item().startswith("likelihood ratio")

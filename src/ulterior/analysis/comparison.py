@@ -98,6 +98,8 @@ def _pair(first: Fit, second: Fit, scores: list[Score], design: Design) -> dict[
 
 
 def by_name(models: Sequence[Fit | FilePath] | Mapping[str, Fit | FilePath]) -> dict[str, Fit]:
+    if isinstance(models, Fit | str | os.PathLike):
+        raise InputError("Give the models as a list, or by name in a dict.")
     if not isinstance(models, Mapping):
         models = {
             str(model) if isinstance(model, str | os.PathLike) else f"model {i}": model
@@ -105,7 +107,7 @@ def by_name(models: Sequence[Fit | FilePath] | Mapping[str, Fit | FilePath]) -> 
         }
     fits = {name: load(model) if isinstance(model, str | os.PathLike) else model for name, model in models.items()}
     if not fits or not all(isinstance(fit, Fit) and fit.model.choice.rule != "sampled" for fit in fits.values()):
-        raise InputError("Give one or more models of tabular worlds or networks.")
+        raise InputError("Give one or more fitted models. Those of a simulator cannot be compared.")
     return fits
 
 

@@ -42,15 +42,16 @@ def _embedding(small: Fit, large: Fit) -> Array | None:
     ):
         return None
     selection = small.features.selection
+    sample = slice(None, None, 1 + large.world.moves // 100_000)
     try:
         alike = large.world.adopt(small.world.plain, selection)
-        moves = alike.same_moves(large.world)[:: 1 + large.world.moves // 100_000]
+        moves = alike.same_moves(large.world)[sample]
         values = Features(alike, selection).values[:, moves]
     except InputError:
         return None
     if moves.min() < 0:
         return None
-    basis = large.features.values[:, :: 1 + large.world.moves // 100_000]
+    basis = large.features.values[:, sample]
     held, held_too = (fit.model.named.is_fixed[: len(fit.weights)] for fit in (small, large))
     offset = small.model.start[: len(held)] @ values - large.model.start[: len(held_too)] @ basis
     targets = np.vstack([values[~held], offset]).T
@@ -108,9 +109,9 @@ def _vuong(
 def in_sample(first: Fit, second: Fit) -> Test | None:
     """On the episodes that both were fitted to. None if held-out ones may still tell the two apart."""
     sizes = free_parameters(first), free_parameters(second)
-    # A mixture's null lies on a boundary, and estimated dynamics add an error that no likelihood counts.
     if any(fit.record.comparisons for fit in (first, second)):
         return None
+    # A mixture's null lies on a boundary, and estimated dynamics add an error that no likelihood counts.
     irregular = any(not fit.model.population.is_plain or fit.world.has_estimated_dynamics for fit in (first, second))
     if sizes[0] is None or sizes[1] is None or irregular or not same_data(first, second):
         return None
@@ -120,7 +121,8 @@ def in_sample(first: Fit, second: Fit) -> Test | None:
     embedding = _embedding(small, large)
     if embedding is not None:
         freedom = abs(sizes[0] - sizes[1])
-        return _likelihood_ratio(large, embedding, abs(float(weights @ differences)), freedom) if freedom else Test()
+        gain = float(weights @ differences) * (1 if large is first else -1)
+        return _likelihood_ratio(large, embedding, gain, freedom) if freedom else Test()
     effects, other_effects = _design_effects(first), _design_effects(second)
     if effects is None or other_effects is None:
         return None

@@ -174,4 +174,6 @@ class Continuous(States):
         return starts
 
     def within(self, larger: BaseWorld, rules: tuple[Choice, Choice]) -> bool:
-        return isinstance(larger, Continuous) and self.discount == larger.discount and self.columns == larger.columns
+        if not isinstance(larger, Continuous):
+            return False
+        return (self.discount, self.columns, self.available) == (larger.discount, larger.columns, larger.available)
