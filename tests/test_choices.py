@@ -183,3 +183,13 @@ def test_the_likelihood_of_other_choices_takes_a_reward_for_each_of_theirs(choic
     assert total == pytest.approx(result.score(few).log_likelihood)
     with pytest.raises(InputError, match=f"each of the {len(few)} rows"):
         likelihood(result.reward)
+
+
+def test_bad_arguments_are_refused_by_name(choices):
+    result = fit(choices, use="price")
+    with pytest.raises(InputError, match="`seed` is -1"):
+        result.simulate(2, seed=-1)
+    with pytest.raises(InputError, match=r"^The model keeps only the columns that `use` names, and not 'age'"):
+        result.given(age=3)
+    with pytest.raises(InputError, match="`fix` takes"):
+        fit(choices, use="price", fix=["price"])

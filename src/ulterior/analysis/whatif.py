@@ -191,7 +191,7 @@ def what_if(
     parameters, to first order.
 
     Args:
-        model: A fit of a tabular world or a network.
+        model: A fit of any world but a simulator.
         world: The changed world, whole; or else give what changes.
         set: {column: expression} for features, attributes or laws of motion. Each reads the old columns.
         features: A tabular world's new features.

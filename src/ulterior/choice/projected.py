@@ -187,8 +187,6 @@ Influence = Callable[[Array, Array], Array]
 
 
 class ProjectedLikelihood(Likelihood):
-    peaks = "one"
-
     def __init__(self, planner: Projected, decisions: Decisions, influence: Influence) -> None:
         self.planner = planner
         self.decisions = decisions

@@ -1,1 +1,1 @@
-"""What a fit leaves behind: one immutable result, how it is shown, and its file."""
+"""What a fit leaves behind: one immutable result, and how it is shown."""

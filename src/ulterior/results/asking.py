@@ -48,7 +48,7 @@ class Asking(Behaving):
         self.require_alike("preferences")
         episodes = self.world.read(demos, reader)
         totals, labels = episodes.totals(), episodes.labels
-        fit = self if episodes.world is self.world else self.moved(episodes.world, episodes.starts())
+        fit = self.meeting(episodes)
         if not fit.weights:
             raise InputError("Choosing pairs needs a reward with features.")
         asked = np.empty((2, 0), int)
@@ -59,9 +59,8 @@ class Asking(Behaving):
         leads, chances = by_episode[first] - by_episode[second], expit(earned[first] - earned[second])
 
         named = self.model.named
-        covariance = self.uncertainty().covariance[np.ix_(named.is_weight, named.is_weight)]
+        covariance = self.uncertainty().holding(named.is_fixed)[np.ix_(named.is_weight, named.is_weight)]
         is_fixed = named.is_fixed[named.is_weight]
-        covariance = np.where(is_fixed | is_fixed[:, None], 0.0, covariance)
         if np.isnan(covariance).any():  # With no errors, each feature's part in a usual lead is as unsure as another's.
             covariance = np.diag(~is_fixed / (leads.var(axis=0) + 1e-300))
         chosen: list[int] = []

@@ -1,6 +1,6 @@
 """A result's reward, and the behaviour that follows from it. The world does whatever differs by its kind."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -10,10 +10,8 @@ import numpy as np
 import polars as pl
 
 from ..choice.base import Apprentice
-from ..data.features import Features
 from ..data.formats import TableLike
 from ..data.reader import Reader
-from ..data.sources import Rows
 from ..data.tables import key
 from ..errors import InputError
 from ..estimators.record import Record
@@ -22,19 +20,18 @@ from ..machine import require_unforked
 from ..models.intentions import Intentions
 from ..models.population import Kinds
 from ..options import Options
-from ..worlds.base import BaseWorld, Behaviour, Parameters, RewardLike, Starts, as_world, in_turn
+from ..worlds.base import BaseWorld, Behaviour, Demonstrations, Parameters, RewardLike, Starts, as_world, in_turn
 from ..worlds.network.routes import Routes
 from ..worlds.tabular.planning import Plan
 from ..worlds.tabular.switching import SwitchingBehaviour
-from . import insight
-from .estimates import Estimates
+from .explaining import Explaining
 from .propagation import around
 
 if TYPE_CHECKING:
     from ..worlds.simulator.spaces import Raw
 
 
-class Behaving(Estimates):
+class Behaving(Explaining):
     @cached_property
     def _behaviour(self) -> Behaviour:
         return self.world.behaviour(self.estimate.learned(self.record.starts, self.record.tally))
@@ -128,61 +125,6 @@ class Behaving(Estimates):
         """
         return self._alike.occupancy()
 
-    def _reward_of(self, features: Array, moves: Array | None = None) -> Array:
-        self.require_one_kind("reward")
-        return self.model.reward.predict(self.model.reward_values(self.estimate.values)[0], features, moves)
-
-    def predict(self, features: TableLike) -> Array:
-        """The reward for raw feature values.
-
-        Args:
-            features: A table with the columns in use, or one row as {name: value}.
-
-        Returns:
-            One reward a row.
-
-        Examples:
-            >>> model.predict({"f0": 1, "f1": 0, "f2": 0}).round(1).tolist()
-            [0.8]
-        """
-        if isinstance(features, Mapping):
-            features = {name: np.atleast_1d(np.asarray(values)) for name, values in features.items()}
-        return self._reward_of(Features(Rows(Reader()(features, "features")), self.features.selection).values)
-
-    @property
-    def _insight(self) -> insight.Insight:
-        moves, tally = self.world.moves, self.record.tally
-        return insight.Insight(
-            self.features, np.ones(moves) if tally is None else np.maximum(tally.by_move(moves), 0), self._reward_of
-        )
-
-    def importance(self) -> pl.DataFrame:
-        """The standard deviation in reward that each column causes, by shuffling it among the moves made.
-
-        Returns:
-            Feature and importance, largest first.
-
-        Examples:
-            >>> model.importance()["feature"][0]
-            'f0'
-        """
-        return self._insight.importance()
-
-    def partial_dependence(self, column: str | None = None) -> pl.DataFrame:
-        """The mean reward of the moves made, with a column set to each of a range of values.
-
-        Args:
-            column: One of those in use; by default each in turn.
-
-        Returns:
-            Value and reward, and the feature if no column was given.
-
-        Examples:
-            >>> model.partial_dependence("f0")["reward"].is_sorted()
-            True
-        """
-        return self._insight.partial_dependences() if column is None else self._insight.partial_dependence(column)
-
     def on(self, world: BaseWorld) -> Self:
         """The same reward in another world.
 
@@ -249,6 +191,10 @@ class Behaving(Estimates):
         values = carry(self.estimate.values)
         estimate = replace(self.estimate, model=model, values=values, uncertainty=uncertainty, policy=None)
         return replace(self, estimate=estimate, record=_carried(self.record, starts))
+
+    def meeting(self, demos: Demonstrations) -> Self:
+        """In the world of some episodes, which is another if they have attributes, choices or states of their own."""
+        return self if demos.world is self.world else self.moved(demos.world, demos.starts())
 
     def plan(self, reward: RewardLike | None = None) -> Plan:
         """Values, policy and visits in a tabular world: soft, or hard for a margin method.
@@ -330,21 +276,23 @@ class Behaving(Estimates):
         """
         if not isinstance(episodes, Integral) or episodes < 1:
             raise InputError("Simulate a whole number of episodes, at least 1.")
-        if steps is not None:
-            Options(steps=steps).whole("steps", least=1)
-        if self.has_random_weights:
-            members, shares = (
-                self.model.members(self.estimate.values)[0],
-                self.model.shares(self.estimate.values, np.ones(1)),
-            )
-            fits = [replace(self, estimate=self.estimate.as_member(member)) for member in members]
-        elif len(self.behaviours) == 1:
-            return self.behaviours[0].simulate(episodes, seed, steps)
-        else:
-            fits, shares = list(self.kinds), np.array(self.shares)
+        options = Options(steps=steps, seed=seed)
+        options.whole("steps", least=1)
+        options.whole("seed", least=0)
+        if not self.has_random_weights and len(behaviours := self.behaviours) == 1:
+            return behaviours[0].simulate(episodes, seed, steps)
+        fits, shares = self._members()
         return in_turn(
             lambda which, count, seed: fits[which].simulate(count, steps=steps, seed=seed), shares, episodes, seed
         )
+
+    def _members(self) -> tuple[Sequence[Self], Array]:
+        """An ordinary fit for each kind, or for each node of the random weights, and their shares."""
+        if not self.has_random_weights:
+            return self.kinds, np.array(self.shares)
+        values = self.estimate.values
+        fits = [replace(self, estimate=self.estimate.as_member(member)) for member in self.model.members(values)[0]]
+        return fits, self.model.shares(values, np.ones(1))
 
 
 def _literal(value: float | str) -> str:

@@ -19,11 +19,10 @@ _HEADINGS = {"hessian": "std_error", "robust": "robust", "bootstrap": "bootstrap
 
 class Estimates(Parts):
     def by_name(self, values: Array, chosen: Array) -> dict[str, float | None]:
-        rows = zip(self.model.named.names, values.tolist(), chosen, strict=True)
-        return {name: None if np.isnan(value) else value for name, value, wanted in rows if wanted}
+        return {name: None if np.isnan(value) else value for name, value in self._named(values, chosen).items()}
 
-    def _values(self, chosen: Array) -> dict[str, float]:
-        rows = zip(self.model.named.names, self.estimate.named_values.tolist(), chosen, strict=True)
+    def _named(self, values: Array, chosen: Array) -> dict[str, float]:
+        rows = zip(self.model.named.names, values.tolist(), chosen, strict=True)
         return {name: value for name, value, wanted in rows if wanted}
 
     @property
@@ -34,7 +33,7 @@ class Estimates(Parts):
             >>> {name: round(weight, 1) for name, weight in model.weights.items()}
             {'f0': 0.8, 'f1': -0.5, 'f2': 0.3}
         """
-        return self._values(self.model.named.is_weight)
+        return self._named(self.estimate.named_values, self.model.named.is_weight)
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -44,7 +43,7 @@ class Estimates(Parts):
             >>> list(ulterior.fit(demos, world, discount="estimate").parameters)
             ['discount']
         """
-        return self._values(~self.model.named.is_weight)
+        return self._named(self.estimate.named_values, ~self.model.named.is_weight)
 
     @property
     def standard(self) -> str:

@@ -53,9 +53,7 @@ class Exporting(Behaving):
     def _network(self, of: Of | None) -> tuple["Lens | None", Layers]:
         behaviour = self.behaviour
         of_what = Options(of=of).one_of("of", behaviour.exports, behaviour.exports[0])
-        return behaviour.network(
-            of_what, lambda: self.model.reward.network(self.model.reward_values(self.estimate.values)[0])
-        )
+        return behaviour.network(of_what, lambda: self.model.reward.network(self._reward_values))
 
     def jax_reward(self, of: Of | None = None) -> Callable[[Tensor], Tensor]:
         """The reward as a function that JAX can compile and differentiate.

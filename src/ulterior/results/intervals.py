@@ -87,12 +87,16 @@ class Spread(NamedTuple):
             return values + np.outer([-1, 1], self.quantile * errors)
         return np.where(np.isnan(errors), np.nan, self.percentiles(self.draws))
 
+    def holding(self, is_fixed: Array) -> Array:
+        """The covariance, with 0 in place of NaN for the parameters that are fixed."""
+        return np.where(is_fixed | is_fixed[:, None], 0.0, self.covariance)
+
     def ratio(self, values: Array, is_fixed: Array, top: int, bottom: int) -> Interval:
         """Fieller's interval, which is unbounded where the denominator may be 0."""
         a, b = values[top], values[bottom]
         if b == 0:
             raise InputError("The denominator's weight is 0.")
-        covariance = np.where(is_fixed | is_fixed[:, None], 0, self.covariance) * self.quantile**2
+        covariance = self.holding(is_fixed) * self.quantile**2
         lead = b * b - covariance[bottom, bottom]
         middle = a * b - covariance[top, bottom]
         if lead <= 0 and self.kind != "posterior":

@@ -90,7 +90,7 @@ class People(Behaving):
             assert self.record.intentions is not None
             return self.record.intentions.clone()
         episodes = self.world.read(demos, Reader(None, self.columns), held_out=True)
-        fit = self if episodes.world is self.world else self.moved(episodes.world, episodes.starts())
+        fit = self.meeting(episodes)
         own = fit.model.population_values(fit.estimate.values)
         return intention_table(episodes, population.smooth(own, evaluations(fit.estimate, episodes), episodes).beliefs)
 
@@ -108,5 +108,7 @@ class People(Behaving):
         rates = population.chain(self.model.population_values(self.estimate.values)).rates
         place, before, after = np.indices(rates.shape).reshape(3, -1)
         table = pl.DataFrame({"from": before + 1, "to": after + 1, "probability": rates.ravel()})
+        if not population.places:
+            return table
         states = self.world.base.states  # type: ignore[attr-defined]
-        return table.insert_column(0, states.gather(place).alias("state")) if population.places else table
+        return table.insert_column(0, states.gather(place).alias("state"))

@@ -58,9 +58,9 @@ class Score(Shown):
 
 def score(fit: Behaving, demos: Demonstrations) -> Score:
     """Routes are matched by the largest kind's."""
-    if demos.world is not fit.world:  # They have attributes, choice sets or states of their own.
+    if demos.world is not fit.world:
         demos = fine_enough(fit.estimate, demos)
-        fit = fit.moved(demos.world, demos.starts())
+    fit = fit.meeting(demos)
     model, behaviour = fit.model, fit.kinds[0].behaviour
     by_episode = behaviour.measures(demos) if demos.has_choices else {}
     columns = {name: measure.values for name, measure in by_episode.items()}

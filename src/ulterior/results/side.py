@@ -24,9 +24,8 @@ class Side:
     congestion: Mapping[str, str] | None = None
     flows: Array  # by link, at the last equilibrium
     gap = 0.0
-    carry: Callable[[Array], Array] = staticmethod(
-        np.asarray
-    )  # from the values of the fit that this one was moved from
+    # From the values of the fit that this one was moved from, to its own.
+    carry: Callable[[Array], Array] = staticmethod(np.asarray)
     _loaders: Sequence[Forecaster]  # of all the traffic, by link
 
     def __init__(self, fit: Behaving, ask: Ask, units: int | None = None) -> None:
@@ -41,10 +40,10 @@ class Side:
         """Of visits or flows."""
         side = cls(fit, lambda behaviour: behaviour.forecaster(options, reader), units)
         if "congestion" in options and side.forecasters[0].adds_up:
-            side.congestion, whole = options.take("congestion"), options.replacing(using=None, by_turn=None)
-            check_laws(
-                options.take("congestion"), fit.features.selection.mentions, fit.model.choice.rule in LIKELIHOODS
-            )
+            laws = options.take("congestion")
+            check_laws(laws, fit.features.selection.mentions, fit.model.choice.rule in LIKELIHOODS)
+            side.congestion = laws
+            whole = options.replacing(using=None, by_turn=None)
             is_whole = "using" not in options and "by_turn" not in options
             side._loaders = side.forecasters if is_whole else [own.forecaster(whole, reader) for own in fit.behaviours]
             side.flows = np.zeros(len(side._loaders[0].keys))

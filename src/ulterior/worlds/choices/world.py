@@ -72,7 +72,7 @@ class Choices(ChoiceSets):
     def attribute(self, name: str) -> Ids:
         if name not in self.table:
             hint = nearest(name, self.table.frame.columns)
-            raise InputError(f"`group`: the model keeps only the columns that `use` names, and not {name!r}. {hint}")
+            raise InputError(f"The model keeps only the columns that `use` names, and not {name!r}. {hint}")
         ids, first_rows = (
             self.table.ids(name),
             self.bounds[np.searchsorted(self.episode, np.arange(self.episode[-1] + 1))],
