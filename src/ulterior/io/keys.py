@@ -18,5 +18,10 @@ def pick(value: object, keys: str) -> Document | None:
     return None if value is None else {key: getattr(value, key) for key in keys.split()}
 
 
+def entries(section: Document, keys: str, optional: bool = False) -> Document:
+    """What `pick` wrote. Keys that came later in a format are `optional`."""
+    return {key: section[key] for key in keys.split() if key in section or not optional}
+
+
 def rebuilt(make: Callable[..., T], section: Document | None) -> T | None:
     return None if section is None else make(**section)

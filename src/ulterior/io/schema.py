@@ -24,7 +24,7 @@ from ..rewards.steps import StepReward
 from ..rewards.tabular import TabularReward
 from ..worlds.base import BaseWorld, Starts
 from . import older, populations, worlds
-from .keys import SELECTION, pick, rebuilt
+from .keys import SELECTION, entries, pick, rebuilt
 
 _DIAGNOSTICS = "converged reason iterations bounded determined certificate measures rounds candidates folds notes"
 _UNCERTAINTY = "covariances added draws profiles posterior"
@@ -56,8 +56,8 @@ def _write_reward(reward: Reward) -> Document:
 
 def _read_reward(section: Document, world: BaseWorld) -> Reward:
     cls, keys = _REWARDS[section["type"]]
-    features = Features(world, Selection(**{key: section[key] for key in SELECTION.split() if key in section}))
-    return cls(world, features, **{key: section[key] for key in keys.split() if key in section})
+    features = Features(world, Selection(**entries(section, SELECTION, optional=True)))
+    return cls(world, features, **entries(section, keys, optional=True))
 
 
 def _write_record(record: Record) -> Document:

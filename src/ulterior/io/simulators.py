@@ -12,7 +12,7 @@ from ..worlds.simulator.stage import Pilot
 from ..worlds.simulator.verdict import Evidence
 from ..worlds.simulator.view import Lens, Picture, View
 from ..worlds.simulator.world import Simulator
-from .keys import pick
+from .keys import entries, pick
 
 _WORLD = "env_id arguments with_actions needs_features"
 _SETTINGS = (
@@ -27,7 +27,7 @@ def write_world(world: BaseWorld) -> Document:
 
 
 def read_world(section: Document) -> Simulator:
-    return Simulator(**{key: section[key] for key in _WORLD.split()}, spaces=Spaces(**section["spaces"]))
+    return Simulator(**entries(section, _WORLD), spaces=Spaces(**section["spaces"]))
 
 
 def _write_viewing(part: Network | Agent | Judge, keys: str) -> Document:

@@ -31,7 +31,7 @@ from ..worlds.tabular.rules import ruled
 from ..worlds.tabular.world import World
 from ..worlds.tailored.world import Tailored
 from ..worlds.varied.world import Varied
-from .keys import SELECTION, pick, rebuilt
+from .keys import SELECTION, entries, pick, rebuilt
 
 _DYNAMICS = "first indptr indices chances pools"
 _TABULAR = "states actions action_of discount horizon clock first_step parts coordinates estimated notes"
@@ -70,6 +70,10 @@ def _read_source(section: Document, size: int) -> Source:
     return Source(Table("The model's own table", frame), rows, by_state, section.get("keys"))
 
 
+def _read_table(frame: pl.DataFrame, rows: int) -> Table:
+    return _read_source({"columns": frame, "rows": None, "by_state": None}, rows).table
+
+
 def _write_tabular(world: Process, selection: Selection) -> Document:
     base, history = world.unruled, None
     rules = world.base.rules
@@ -94,7 +98,7 @@ def _read_tabular(section: Document) -> Process:
     dynamics = Dynamics(**section["dynamics"])
     base = World(
         dynamics,
-        **{key: section[key] for key in _TABULAR.split()},
+        **entries(section, _TABULAR),
         feature_sources=tuple(_read_source(source, dynamics.pairs) for source in section["features"]),
         coding=Coding(**section["coding"]),
         seen=rebuilt(Seen, section["seen"]),
@@ -136,8 +140,8 @@ def _is_numeric(table: Table, column: str) -> bool:
 def _read_network(section: Document) -> Network:
     by_turn, by_node = section["turn_features"], section.get("node_features")
     return Network(
-        **{key: section[key] for key in _NETWORK.split()},
-        **{key: section[key] for key in _ON_STREETS.split() if key in section},
+        **entries(section, _NETWORK),
+        **entries(section, _ON_STREETS, optional=True),
         link_features=_read_source(section["link_features"], len(section["links"])),
         turn_features=None if by_turn is None else _read_source(by_turn, section["listed_turns"].shape[1]),
         node_features=None if by_node is None else _read_source(by_node, len(section["nodes"])),
@@ -148,9 +152,7 @@ def _read_network(section: Document) -> Network:
 
 def _read_tailored(section: Document) -> Tailored:
     return Tailored(
-        _read_network(section["base"]),
-        common=Selection(**section["common"]),
-        **{key: section[key] for key in _TAILORED.split()},
+        _read_network(section["base"]), common=Selection(**section["common"]), **entries(section, _TAILORED)
     )
 
 
@@ -167,9 +169,9 @@ def _write_choices(world: Choices, selection: Selection) -> Document:
 
 def _read_choices(section: Document) -> Choices:
     action, menu = Ids(**section["action"]), section["menu"]
-    table = _read_source({"columns": section["table"], "rows": None, "by_state": None}, len(action.codes)).table
+    table = _read_table(section["table"], len(action.codes))
     menu = None if menu is None else Table("The model's own actions", menu)
-    return Choices(table=table, action=action, menu=menu, **{key: section[key] for key in _CHOICES.split()})
+    return Choices(table=table, action=action, menu=menu, **entries(section, _CHOICES))
 
 
 def _write_field(field: Field, selection: Selection) -> Document:
@@ -182,8 +184,8 @@ def _write_field(field: Field, selection: Selection) -> Document:
 
 
 def _read_field(section: Document) -> Field:
-    habitat = _read_source({"columns": section["habitat"], "rows": None, "by_state": None}, len(section["cells"])).table
-    parts = {key: section[key] for key in _FIELD.split()}
+    habitat = _read_table(section["habitat"], len(section["cells"]))
+    parts = entries(section, _FIELD)
     return Field(coding=Coding(**section["coding"]), ground=Ground(**section["ground"]), habitat=habitat, **parts)
 
 
@@ -202,12 +204,12 @@ def _read_continuous(section: Document) -> Continuous:
     columns = Columns(**section["columns"])
     table = columns.clean(Table("The model's own states", section["table"]))
     regression = Regression(Basis(**section["basis"]), **section["regression"])
-    return Continuous(table, columns, regression=regression, **{key: section[key] for key in _CONTINUOUS.split()})
+    return Continuous(table, columns, regression=regression, **entries(section, _CONTINUOUS))
 
 
 def _read_varied(section: Document) -> Varied:
     attributes = Table("The model's own attributes", section["attributes"])
-    return Varied(read(section["base"]), attributes, **{key: section[key] for key in _VARIED.split()})
+    return Varied(read(section["base"]), attributes, **entries(section, _VARIED))
 
 
 def write(world: BaseWorld, selection: Selection) -> Document:

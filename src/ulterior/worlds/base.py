@@ -548,6 +548,12 @@ class BaseWorld(Featured, ABC):
         """The world after the changes of a what-if."""
         raise InputError(f"There is no what-if {self.where}.")
 
+    def _require_change(self, options: Options, *ways: str) -> None:
+        """Refuse a what-if that uses none of the ways in which this world can change."""
+        if not any(way in options for way in ways):
+            options.refuse_rest(self.where)
+            raise InputError(f"Say what changes, with {' or '.join(f'`{way}`' for way in ways)}.")
+
     def congested(self, laws: Mapping[str, str], flows: Array) -> "BaseWorld":
         """With some columns set to expressions in each link's `flow`."""
         raise InputError(f"`congestion` has no effect {self.where}.")
@@ -594,6 +600,11 @@ class BaseWorld(Featured, ABC):
     def attached(self, options: Options) -> Self:
         """The world with the code that a model file cannot hold."""
         return self
+
+
+def common_fields(episodes: Episodes | Demonstrations) -> dict[str, Any]:
+    """What all demonstrations take over from the episodes that they are made of."""
+    return {"labels": episodes.labels, "weights": episodes.weights, "design": episodes.design, "notes": episodes.notes}
 
 
 def as_world(given: object, advice: str = "") -> BaseWorld:

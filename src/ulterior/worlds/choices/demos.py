@@ -16,7 +16,7 @@ from ...data.steps import read_steps
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array, ranges
-from ..base import Demonstrations
+from ..base import Demonstrations, common_fields
 from .sets import ChoiceSets
 
 
@@ -140,5 +140,4 @@ def chosen_in(world: ChoiceSets, found: Listed) -> Chosen:
         absent = world.rows[moves] != found.chosen
         if absent.any():
             raise found.table.error(found.chosen[absent.argmax()], "this alternative is chosen, but not available.")
-    shared = {name: getattr(episodes, name) for name in ("labels", "weights", "design", "notes")}
-    return Chosen(world=world, moves=moves, **shared)
+    return Chosen(world=world, moves=moves, **common_fields(episodes))

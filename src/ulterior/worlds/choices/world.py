@@ -83,9 +83,7 @@ class Choices(ChoiceSets):
         return Ids(ids.labels, by_episode)
 
     def changed(self, options: Options, reader: Reader) -> Self:
-        if "set" not in options:
-            options.refuse_rest(self.where)
-            raise InputError("Say what changes, with `set`.")
+        self._require_change(options, "set")
         whole = self.whole
         [source] = with_changes(whole, [Source(whole.table)], options.take("set"))
         return replace(self, table=source.table.without("action"), strict=False)

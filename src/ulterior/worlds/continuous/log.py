@@ -19,7 +19,7 @@ from ...data.sources import NEXT
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array
-from ..base import Demonstrations, Relearning, Starts, discounted
+from ..base import Demonstrations, Relearning, Starts, common_fields, discounted
 from ..tabular.coding import Coding
 from ..tabular.log import read_endings, taken_actions
 from .regression import ENDED, UNKNOWN, Regression, Steps
@@ -92,8 +92,7 @@ class Logged(NamedTuple):
         steps = self.steps(world.actions)
         if world.barred is not None and (is_barred := world.barred[steps.action, steps.row]).any():
             raise self.episodes.error(steps.row[is_barred.argmax()], "this action is taken, but not `available`.")
-        shared = {name: getattr(self.episodes, name) for name in ("labels", "weights", "design", "notes")}
-        return Log(world=world, steps=steps, episode=self.episode, **shared)
+        return Log(world=world, steps=steps, episode=self.episode, **common_fields(self.episodes))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -158,9 +158,7 @@ class Continuous(States):
         return ContinuousBehaviour(self, learned)
 
     def changed(self, options: Options, reader: Reader) -> Self:
-        if "set" not in options:
-            options.refuse_rest(self.where)
-            raise InputError("Say what changes, with `set`.")
+        self._require_change(options, "set")
         changed = replace(self, changes=(*self.changes, options.take("set")))
         vars(changed).update(values=self.values, projection=self.projection)
         return changed

@@ -11,7 +11,7 @@ import numpy as np
 from ...choice.base import DISCOUNT, Choice, Likelihood
 from ...choice.field import FieldLikelihood, Strides
 from ...kernels.jit import Array
-from ..base import Demonstrations, Starts
+from ..base import Demonstrations, Starts, common_fields
 from ..tabular.log import Log, walked
 from ..tabular.tracks import refuse_long_steps, refuse_strays
 from .cells import Cells
@@ -42,11 +42,9 @@ class Track(Demonstrations):
             steps.state * grid.headings + heading,
             steps.following * grid.headings + offset * grid.has_turns,
         )
-        shared = {name: getattr(episodes, name) for name in ("labels", "weights", "design", "notes")}
         strides = Strides(episode, state, following, parts[:, : 3 + grid.has_turns])
-        return cls(
-            world=world, strides=strides, first=log.state.among(world.cells)[episodes.first], rows=episodes, **shared
-        )
+        first = log.state.among(world.cells)[episodes.first]
+        return cls(world=world, strides=strides, first=first, rows=episodes, **common_fields(episodes))
 
     @cached_property
     def lengths(self) -> Array:

@@ -58,9 +58,7 @@ class Field(Cells):
         return FieldBehaviour(self, learned)
 
     def changed(self, options: Options, reader: Reader) -> Self:
-        if "set" not in options and "features" not in options:
-            options.refuse_rest(self.where)
-            raise InputError("Say what changes: `set` or `features`.")
+        self._require_change(options, "set", "features")
         tables = habitat(options.take("features"), reader, self.coding, self.ground.is_geographic, ())
         table = _by_cell(tables, self.coding, self.cells) if tables else self.habitat
         rows = Rows(replace(table, frame=pl.DataFrame([*self.parts, *table.frame])))
