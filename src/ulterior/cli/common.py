@@ -1,7 +1,5 @@
-"""What the commands share: parsing, progress, and where results go."""
+"""What the commands share: their options and arguments, and a display of progress."""
 
-import json
-import os
 import signal
 import sys
 import time
@@ -15,14 +13,9 @@ import typer
 
 from ..errors import FitWarning, InputError
 from ..options import split_names
-from .flags import as_flags
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from ..results.fit import Fit
-    from ..results.summary import Shown, Summary
-    from ..worlds.base import BaseWorld
 
 Model = Annotated[Path, typer.Argument(help="A model file, from `ulterior fit --out`.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -44,7 +37,6 @@ Given = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="An attribute's value, for everybody. Repeatable.")
 ]
 DropInvalid = Annotated[bool, typer.Option("--drop-invalid", help="Leave out, and count, trips that cannot be made.")]
-PICTURES = (".png", ".svg", ".pdf")
 
 
 def option(text: str, panel: str | None = None, *names: str, **more: Any) -> Any:
@@ -78,18 +70,6 @@ def assignments(items: list[str] | None, flag: str) -> dict[str, str] | None:
 
 def column_names(items: list[str] | None) -> dict[str, str] | None:
     return assignments(items, "--column")
-
-
-def check_output(out: Path | None, *inputs: object) -> None:
-    """Before any work: the output can be written, and is none of the inputs."""
-    from ..data.files import check_writable
-
-    if out is None:
-        return
-    check_writable(out)
-    files = [path for path in inputs if isinstance(path, Path) and path.exists()]
-    if out.exists() and any(os.path.samefile(path, out) for path in files):
-        raise InputError(f"{out} is one of the inputs, and would be overwritten. Choose another name for --out.")
 
 
 @contextmanager
@@ -133,55 +113,3 @@ def loaded(path: Path, given: list[str] | None = None) -> "Fit":
         with suppress(ValueError):
             values[name] = float(text)
     return model.given(values)
-
-
-def print_json(content: dict[str, Any]) -> None:
-    if "warnings" in content:
-        content["warnings"] = list(map(as_flags, content["warnings"]))
-    if "reason" in content:
-        content["reason"] = as_flags(content["reason"])
-    print(json.dumps(content, allow_nan=False))
-
-
-def print_summary(summary: "Summary") -> None:
-    from rich.console import Console
-
-    Console(width=None if sys.stdout.isatty() else 140, highlight=False).print(summary.reworded(as_flags))
-
-
-def show(result: "Shown", as_json: bool) -> None:
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print_summary(result.summary())
-
-
-def emit(
-    table: "pl.DataFrame",
-    out: Path | None,
-    as_json: bool = False,
-    world: "BaseWorld | None" = None,
-    column: str | None = None,
-) -> None:
-    """A table to a file of the kind that its name says, or to standard output as CSV or JSON."""
-    from ..data.files import as_csv
-    from ..data.plain import plain
-    from ..results.summary import export
-
-    suffix = out.suffix.lower() if out else ""
-    if out is not None and suffix in (".geojson", *PICTURES):
-        from .. import figures
-
-        if world is None:
-            raise InputError(f"{out}: this table is not one to map. Write it as .csv, .parquet, .md or .tex.")
-        if suffix == ".geojson":
-            figures.write_geojson(world, table, out)
-        else:
-            figures.save(figures.network_map(world, table, column), out)
-    elif out is not None:
-        export(table, out)
-    if as_json:
-        print_json({"rows": plain(table)})
-    elif out is None:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(as_csv(table).write_csv().encode())  # A table is UTF-8 wherever it goes.

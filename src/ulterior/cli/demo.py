@@ -20,7 +20,8 @@ from ..worlds.network.routes import Routes
 from ..worlds.network.world import Network
 from ..worlds.tabular.generators import gridworld
 from ..worlds.tabular.planning import plan
-from .common import print_summary, working
+from .common import working
+from .output import print_summary
 
 GRID = {"food": 1.0, "shade": 0.3, "noise": -0.6}
 CITY = {"minutes": -2.5, "left_turn": -0.7, "u_turn": -4.0, "link_constant": -0.5}

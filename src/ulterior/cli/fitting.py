@@ -18,16 +18,14 @@ from .common import (
     Model,
     Seed,
     assignments,
-    check_output,
     column_names,
     loaded,
     numbers,
     option,
-    print_summary,
-    show,
     working,
 )
 from .flags import as_flags
+from .output import check_output, print_summary, show
 
 if TYPE_CHECKING:
     from ..results.fit import Fit

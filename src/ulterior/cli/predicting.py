@@ -16,15 +16,12 @@ from .common import (
     Model,
     Seed,
     assignments,
-    check_output,
     column_names,
-    emit,
     loaded,
     option,
-    print_json,
-    show,
     working,
 )
+from .output import check_output, emit, print_json, show
 
 if TYPE_CHECKING:
     from ..results.fit import Fit
@@ -197,8 +194,10 @@ def flows(
         laws, links = assignments(congestion, "--congestion"), using.split(",") if using else None
         options = Options(demand=demand, by=by, congestion=laws, using=links, by_turn=by_turn or None)
         table, side = fit.assigned(options, Reader(column_names(column), encoding=encoding))
-    for note in side.notes + [f"The equilibrium's relative gap is {side.gap:.2g}."] * bool(laws):
+    for note in side.notes:
         print(note, file=sys.stderr)
+    if laws:
+        print(f"The equilibrium's relative gap is {side.gap:.2g}.", file=sys.stderr)
     if out is not None or not as_json:
         emit(table, out, world=None if by_turn else fit.world, column="flow")
     if as_json:

@@ -1,4 +1,4 @@
-"""The commands that judge a model: `show`, `score`, `ask`, `compare` and `report`."""
+"""The commands that judge a model: `show`, `score`, `ask`, `compare`, `table` and `report`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,7 @@ import typer
 
 from ..errors import InputError, listing
 from ..options import split_names
-from . import common
+from . import output
 from .common import (
     AsJson,
     Attributes,
@@ -17,14 +17,13 @@ from .common import (
     Encoding,
     Given,
     Model,
-    check_output,
     column_names,
-    emit,
     loaded,
     option,
     working,
 )
 from .flags import as_flags
+from .output import check_output, emit
 
 if TYPE_CHECKING:
     import polars as pl
@@ -82,7 +81,7 @@ def _show_interval(name: str, interval: "Interval", as_json: bool) -> None:
     from ..data.plain import plain
 
     if as_json:
-        common.print_json(plain(interval._asdict()))
+        output.print_json(plain(interval._asdict()))
     else:
         print(name, "= {:.6g} (95% interval {:.6g} to {:.6g})".format(*interval))
 
@@ -119,12 +118,12 @@ def show(
     elif interval is not None:
         _show_interval(interval, fit.interval(interval), as_json)
     elif wald is not None and as_json:
-        common.print_json(fit.wald(wald)._asdict())
+        output.print_json(fit.wald(wald)._asdict())
     elif wald is not None:
         print("{}: {:.4g}, p = {:.3g}".format(*fit.wald(wald)))
     elif table is None and out is None:
-        common.show(fit, as_json)
-    elif table in (None, "occupancy", "intentions") and out is not None and suffix in common.PICTURES:
+        output.show(fit, as_json)
+    elif table in (None, "occupancy", "intentions") and out is not None and suffix in output.PICTURES:
         from .. import figures
 
         draw = {None: figures.reward_map, "occupancy": figures.occupancy_map, "intentions": figures.intentions}
@@ -158,7 +157,7 @@ def score(
         )
     if out is not None:
         emit(result.by_episode, out)
-    common.show(result, as_json)
+    output.show(result, as_json)
 
 
 def ask(
@@ -193,7 +192,7 @@ def compare(
         )
     if out is not None:
         emit(result.models, out)
-    common.show(result, as_json)
+    output.show(result, as_json)
 
 
 def table(
