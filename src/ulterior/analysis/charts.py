@@ -20,8 +20,9 @@ from ..data.reader import Reader
 from ..errors import InputError
 from ..kernels.jit import Array
 from ..results.fit import Fit
-from ..worlds.base import BaseWorld, Cells, RewardLike
+from ..worlds.base import BaseWorld, RewardLike
 from ..worlds.drawing import BLUE, GREY, ORANGE
+from ..worlds.measures import Cells
 from . import evidence
 
 STYLE: dict[Any, Any] = {

@@ -5,7 +5,7 @@ import numpy as np
 from ..errors import InputError
 from ..kernels.jit import Array
 from ..results.fit import Fit
-from ..worlds.base import Cells
+from ..worlds.measures import Cells
 
 
 def cells(fit: Fit) -> Cells:

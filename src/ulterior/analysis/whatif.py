@@ -22,7 +22,8 @@ from ..results.fit import Fit
 from ..results.intervals import Interval
 from ..results.side import Side
 from ..results.summary import Shown, Summary, rounded
-from ..worlds.base import BaseWorld, Outlook
+from ..worlds.base import BaseWorld
+from ..worlds.forecasts import Outlook
 from ..worlds.network.names import Place
 from ..worlds.network.published import LinksLike
 from ..worlds.tabular.laws import Laws

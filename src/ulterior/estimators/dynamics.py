@@ -10,7 +10,8 @@ from ..kernels.jit import Array, in_parallel
 from ..models.model import Model
 from ..models.objective import Position, Surface
 from ..options import Progress
-from ..worlds.base import Demonstrations, dealt
+from ..worlds.base import Demonstrations
+from ..worlds.dealing import dealt
 from .estimate import Estimate, Estimator, Uncertainty, Workings
 
 GROUPS = 10

@@ -14,7 +14,8 @@ from ..kernels.jit import Array
 from ..models.model import Model
 from ..models.objective import Objective, Position, Surface
 from ..options import Progress
-from ..worlds.base import Demonstrations, Learned, Starts
+from ..worlds.base import Demonstrations, Learned
+from ..worlds.starts import Starts
 
 
 @dataclass(frozen=True, eq=False)

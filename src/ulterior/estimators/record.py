@@ -11,7 +11,8 @@ from ..data.design import Design
 from ..kernels.jit import Array
 from ..models.population import by_person
 from ..models.switching import Switched
-from ..worlds.base import Demonstrations, Starts
+from ..worlds.base import Demonstrations
+from ..worlds.starts import Starts
 from .estimate import Estimate
 
 

@@ -18,7 +18,8 @@ from ..models.coordinates import Coordinates
 from ..models.model import Model
 from ..models.objective import Objective
 from ..options import Progress, quiet
-from ..worlds.base import Demonstrations, Measure
+from ..worlds.base import Demonstrations
+from ..worlds.measures import Measure
 from .estimate import Estimate, Estimator
 from .likelihood import draw_folds
 from .newton import maximise

@@ -22,7 +22,8 @@ from ..rewards.base import LinearReward, Reward
 from ..rewards.neural import NeuralReward
 from ..rewards.steps import StepReward
 from ..rewards.tabular import TabularReward
-from ..worlds.base import BaseWorld, Starts
+from ..worlds.base import BaseWorld
+from ..worlds.starts import Starts
 from . import older, populations, worlds
 from .keys import SELECTION, entries, pick, rebuilt
 

@@ -20,8 +20,10 @@ from ..machine import require_unforked
 from ..models.intentions import Intentions
 from ..models.population import Kinds
 from ..options import Options
-from ..worlds.base import BaseWorld, Behaviour, Demonstrations, Parameters, RewardLike, Starts, as_world, in_turn
+from ..worlds.base import BaseWorld, Behaviour, Demonstrations, Parameters, RewardLike, as_world
+from ..worlds.dealing import in_turn
 from ..worlds.network.routes import Routes
+from ..worlds.starts import Starts
 from ..worlds.tabular.planning import Plan
 from ..worlds.tabular.switching import SwitchingBehaviour
 from .explaining import Explaining

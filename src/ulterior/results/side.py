@@ -10,7 +10,8 @@ from ..choice.base import LIKELIHOODS
 from ..data.reader import Reader
 from ..kernels.jit import Array
 from ..options import Options
-from ..worlds.base import BaseWorld, Behaviour, Forecaster, Outlook
+from ..worlds.base import BaseWorld, Behaviour
+from ..worlds.forecasts import Forecaster, Outlook
 from ..worlds.network.congestion import check_laws, settle
 from ..worlds.network.demand import notes_on
 from .behaving import Behaving

@@ -28,6 +28,9 @@ from ..errors import InputError
 from ..kernels.jit import Array
 from ..kernels.perceptron import Layers
 from ..options import Options
+from .forecasts import Forecaster
+from .measures import Cells, Measure
+from .starts import Starts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,35 +38,6 @@ if TYPE_CHECKING:
 RewardLike: TypeAlias = Mapping[str, float] | ArrayLike
 Parameters: TypeAlias = Mapping[str, Any]  # of a choice rule, by name
 NO_MAP = "A map needs a network with coordinates, or states with an x and a y."
-
-
-class Starts(NamedTuple):
-    """How the demonstrations began, for simulating more like them."""
-
-    first: Array  # state, or origin
-    last: Array  # the most decisions to take, or the destination
-    weights: Array
-    unit: str = "state"  # or "link", or "node"
-    entry: Array | None = None  # decisions of the horizon that had passed already
-    visited: Array | None = None  # at discount 0, rows of the episode and the state of every decision
-
-    def take(self, episodes: Array, shares: Array | float = 1.0) -> "Starts":
-        """Some of the episodes, in rising order, with a share of their weights."""
-        visited = self.visited
-        if visited is not None:
-            visited = visited[:, np.isin(visited[0], episodes)]
-            visited = np.stack([np.searchsorted(episodes, visited[0]), visited[1]])
-        entry = None if self.entry is None else self.entry[episodes]
-        return Starts(
-            self.first[episodes], self.last[episodes], self.weights[episodes] * shares, self.unit, entry, visited
-        )
-
-    def checked(self) -> "Starts":
-        if min(self.first.min(), self.last.min(), 0 if self.visited is None else self.visited.min()) < 0:
-            raise InputError(
-                "Some demonstrations start or end at a place that this world lacks. Give a start, or a demand table."
-            )
-        return self
 
 
 # From weights on the episodes, and which of how many parts this is: them in a world estimated under those weights.
@@ -230,61 +204,6 @@ class Pilot(Demonstrations):
     """A part of some demonstrations, from whose peak their fit starts. Its likelihood sees only some of the moves."""
 
     moves: Array
-
-
-class Measure(NamedTuple):
-    """A figure for each episode, NaN where there is none, and its weight in their mean."""
-
-    values: Array
-    weights: Array
-
-    @property
-    def mean(self) -> float:
-        known = ~np.isnan(self.values) & (self.weights > 0)
-        return float(np.average(self.values[known], weights=self.weights[known])) if known.any() else np.nan
-
-
-class Cells(NamedTuple):
-    """Choices on offer: how often each was, how often it was taken, and how often the model expects that."""
-
-    move: Array
-    offered: Array
-    observed: Array
-    predicted: Array
-    counted: str  # what the counts are of
-    rated: str  # and what they are, over `offered`
-
-    @classmethod
-    def by_chance(cls, action: Array, chances: Array, offered: Array, observed: Array) -> "Cells":
-        """Where each move is offered only once: each action, in ten groups of like probability."""
-        is_offered = offered * chances > 0
-        groups = action * 10 + np.minimum(chances * 10, 9).astype(int)
-        cells, cell_of = np.unique(groups[is_offered], return_inverse=True)
-        counts = [np.bincount(cell_of, by_move[is_offered]) for by_move in (offered, observed, offered * chances)]
-        return cls(cells // 10, counts[0], counts[1], counts[2], "choices of an action", "probability of an action")
-
-
-class Outlook(NamedTuple):
-    value: float  # of an episode
-    amounts: Array  # visits or flows
-    probabilities: Array | None = None
-
-
-class Forecaster(NamedTuple):
-    """What would happen under a reward and a rule's parameters, with an amount for each row of `keys`."""
-
-    keys: pl.DataFrame
-    predict: Callable[[Array, Parameters], Outlook]
-    adds_up: bool = False  # whether the amounts are totals over the episodes, and not their mean
-    served: float = 1.0  # the share of the episodes that have a value; the others count as 0 in it
-    stranded: float = 0.0  # demand that has no route
-    within: float = 0.0  # and demand that ends where it starts
-
-
-def course_keys(steps: int, actions: pl.Series, columns: Sequence[str]) -> pl.DataFrame:
-    """For each step: the decisions that take each action, then each state column's total over all of them."""
-    quantities = [*(f"share({action})" for action in actions), *(f"mean({column})" for column in columns)]
-    return pl.DataFrame({"step": np.repeat(np.arange(steps), len(quantities)), "quantity": quantities * steps})
 
 
 class Learned(NamedTuple):
@@ -639,23 +558,3 @@ def same_rows(old: pl.DataFrame, new: pl.DataFrame) -> Array:
     before, after = (frame.select(pl.all().cast(pl.String)) for frame in (old, new))
     joined = after.join(before.with_row_index(" "), after.columns, "left", nulls_equal=True, maintain_order="left")
     return joined[" "].cast(pl.Int64).fill_null(-1).to_numpy()
-
-
-def dealt(copies: Array, part: int, parts: int) -> Array:
-    """How many of each thing's copies one part gets, when all are dealt out in turn."""
-    ends = np.cumsum(copies)
-    return (ends - part - 1) // parts - (ends - copies - part - 1) // parts
-
-
-def in_turn(
-    simulate: Callable[[int, int, int], pl.DataFrame], shares: Array, episodes: int, seed: int | None
-) -> pl.DataFrame:
-    """Episodes from several policies, each drawn by its share: `simulate(which, how many, seed)`."""
-    rng = np.random.default_rng(seed)
-    counts = rng.multinomial(episodes, shares / shares.sum())
-    tables = []
-    for which, numbers in enumerate(np.split(rng.permutation(episodes), np.cumsum(counts)[:-1])):
-        if len(numbers):
-            table = simulate(which, len(numbers), int(rng.integers(2**62)))
-            tables.append(table.with_columns(pl.Series(table.columns[0], numbers[table[:, 0].to_numpy()])))
-    return pl.concat(tables).sort(tables[0].columns[0], maintain_order=True)

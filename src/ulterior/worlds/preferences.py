@@ -15,7 +15,8 @@ from ..data.tables import Table
 from ..errors import InputError
 from ..kernels.jit import Array
 from ..options import Options
-from .base import Demonstrations, Relearning, Starts
+from .base import Demonstrations, Relearning
+from .starts import Starts
 
 
 def choices_count(options: Options) -> bool:

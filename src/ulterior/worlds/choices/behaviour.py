@@ -10,7 +10,9 @@ from ...kernels import logit
 from ...kernels.jit import Array, ranges
 from ...machine import require_memory
 from ...options import Options
-from ..base import Behaviour, Cells, Forecaster, Outlook, Parameters, course_keys
+from ..base import Behaviour, Parameters
+from ..forecasts import Forecaster, Outlook, course_keys
+from ..measures import Cells
 from .sets import ChoiceSets
 
 

@@ -14,7 +14,8 @@ from ...data.sources import Source, with_changes
 from ...data.tables import Table
 from ...errors import InputError
 from ...options import Options
-from ..base import BaseWorld, Behaviour, Learned, Opened, Starts
+from ..base import BaseWorld, Behaviour, Learned, Opened
+from ..starts import Starts
 from .behaviour import ChoiceBehaviour
 from .demos import Chosen, chosen_in, listed
 from .sets import ChoiceSets

@@ -15,7 +15,9 @@ from ...errors import FitError, InputError, listing
 from ...kernels.jit import Array
 from ...kernels.perceptron import Layers, after_affine, side_by_side
 from ...options import Options
-from ..base import Behaviour, Cells, Forecaster, Outlook, Parameters, course_keys
+from ..base import Behaviour, Parameters
+from ..forecasts import Forecaster, Outlook, course_keys
+from ..measures import Cells
 from .states import States
 
 

@@ -19,7 +19,8 @@ from ...data.sources import NEXT
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array
-from ..base import Demonstrations, Relearning, Starts, common_fields, discounted
+from ..base import Demonstrations, Relearning, common_fields, discounted
+from ..starts import Starts
 from ..tabular.coding import Coding
 from ..tabular.log import read_endings, taken_actions
 from .regression import ENDED, UNKNOWN, Regression, Steps

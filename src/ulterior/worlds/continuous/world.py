@@ -15,7 +15,8 @@ from ...data.sources import is_category
 from ...data.tables import Table, key
 from ...errors import InputError, listing
 from ...options import Options, split_names
-from ..base import BaseWorld, Behaviour, Learned, Opened, Starts
+from ..base import BaseWorld, Behaviour, Learned, Opened
+from ..starts import Starts
 from ..tabular.coding import Coding
 from .behaviour import ContinuousBehaviour
 from .log import Log, Logged, observation_columns

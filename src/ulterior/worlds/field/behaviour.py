@@ -12,7 +12,8 @@ from ...errors import FitError
 from ...kernels.jit import Array
 from ...machine import require_memory
 from ...options import Options
-from ..base import Behaviour, Forecaster, Outlook, Parameters
+from ..base import Behaviour, Parameters
+from ..forecasts import Forecaster, Outlook
 from ..starts import start_shares
 from ..tabular.drawing import draw_points
 from ..tabular.planning import LONG_RUN

@@ -11,7 +11,8 @@ import numpy as np
 from ...choice.base import DISCOUNT, Choice, Likelihood
 from ...choice.field import FieldLikelihood, Strides
 from ...kernels.jit import Array
-from ..base import Demonstrations, Starts, common_fields
+from ..base import Demonstrations, common_fields
+from ..starts import Starts
 from ..tabular.log import Log, walked
 from ..tabular.tracks import refuse_long_steps, refuse_strays
 from .cells import Cells

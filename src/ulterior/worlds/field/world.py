@@ -18,7 +18,8 @@ from ...data.tables import Table, key
 from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import BaseWorld, Behaviour, Learned, Opened, Starts, refuse_unseen_history
+from ..base import BaseWorld, Behaviour, Learned, Opened, refuse_unseen_history
+from ..starts import Starts
 from ..tabular.coding import Coding
 from ..tabular.drawing import draw_points
 from ..tabular.ground import STEP_FEATURES, TURN_FEATURES, refuse_turns

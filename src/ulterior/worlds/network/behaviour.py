@@ -14,7 +14,10 @@ from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import Behaviour, Cells, Demonstrations, Forecaster, Measure, Outlook, Parameters, in_turn
+from ..base import Behaviour, Demonstrations, Parameters
+from ..dealing import in_turn
+from ..forecasts import Forecaster, Outlook
+from ..measures import Cells, Measure
 from .demand import Demand
 from .routes import Routes
 from .streets import Loops, Streets

@@ -11,7 +11,8 @@ from ...errors import FitError, InputError
 from ...kernels.jit import Array, PerThread
 from ...kernels.paths import Pairs, Paths
 from ...machine import require_unforked
-from ..base import Parameters, RewardLike, Starts
+from ..base import Parameters, RewardLike
+from ..starts import Starts
 from .streets import Streets
 
 T = TypeVar("T")

@@ -25,7 +25,7 @@ from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array, PerThread
 from ...kernels.paths import Paths
-from ..base import Starts
+from ..starts import Starts
 from .streets import Streets
 from .trips import OnStreets, Trips
 

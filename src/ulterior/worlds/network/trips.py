@@ -16,7 +16,8 @@ from ...choice.ways import Ways
 from ...data.tables import Table
 from ...errors import FitError, InputError
 from ...kernels.jit import Array, ranges
-from ..base import Demonstrations, Parameters, Pilot, Starts
+from ..base import Demonstrations, Parameters, Pilot
+from ..starts import Starts
 from .contest import RouteContest
 from .loops import LoopFinder
 from .pilot import pilot_of

@@ -21,7 +21,8 @@ from ...data.tables import Table, key
 from ...errors import InputError, listing
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, Starts, refuse_unseen_history
+from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, refuse_unseen_history
+from ..starts import Starts
 from . import drawing, tntp
 from .behaviour import NetworkBehaviour
 from .names import Place, standard

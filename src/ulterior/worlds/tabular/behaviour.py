@@ -13,7 +13,10 @@ from ...errors import FitError, InputError
 from ...kernels.jit import Array
 from ...kernels.planners import Planner, Setup
 from ...options import Options
-from ..base import Behaviour, Cells, Demonstrations, Forecaster, Measure, Outlook, Parameters, RewardLike, Starts
+from ..base import Behaviour, Demonstrations, Parameters, RewardLike
+from ..forecasts import Forecaster, Outlook
+from ..measures import Cells, Measure
+from ..starts import Starts
 from . import drawing, planning
 from .course import Course
 from .demos import Demos

@@ -13,7 +13,8 @@ from ...errors import FitError, InputError
 from ...kernels.dynamics import Dynamics
 from ...kernels.jit import Array, pointers
 from ...kernels.planners import Layered, Setup, Stationary
-from ..base import Demonstrations, Starts
+from ..base import Demonstrations
+from ..starts import Starts
 from .planning import MOST_STEPS, StartLike, as_start, following
 from .process import Process
 

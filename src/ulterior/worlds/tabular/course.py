@@ -8,7 +8,8 @@ import scipy.sparse as sp
 
 from ...kernels.jit import Array
 from ...kernels.planners import Planner
-from ..base import Starts, course_keys
+from ..forecasts import course_keys
+from ..starts import Starts
 from .planning import decisions_left
 from .process import Process
 

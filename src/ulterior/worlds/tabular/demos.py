@@ -16,7 +16,8 @@ from ...data.design import Design
 from ...errors import InputError
 from ...kernels import tallies
 from ...kernels.jit import Array, in_parallel, ranges, spans
-from ..base import Demonstrations, Relearning, Starts, discounted
+from ..base import Demonstrations, Relearning, discounted
+from ..starts import Starts
 from .contest import TabularContest
 from .ground import Ground
 from .history import lift

@@ -14,7 +14,8 @@ from ...errors import FitError, InputError
 from ...kernels.jit import Array, PerThread
 from ...kernels.planners import Layered, Planner, Setup
 from ...machine import require_memory, require_unforked
-from ..base import RewardLike, Starts
+from ..base import RewardLike
+from ..starts import Starts
 from .process import Process
 
 MOST_STEPS = 10**6  # of a simulated episode that has no other limit

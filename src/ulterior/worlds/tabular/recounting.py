@@ -7,7 +7,7 @@ import numpy as np
 from ...choice.tabular import Decisions
 from ...errors import FitError
 from ...kernels.jit import Array
-from ..base import dealt
+from ..dealing import dealt
 from .estimation import Recounter
 from .history import lift, remembering
 from .process import Process

@@ -12,7 +12,9 @@ from ...errors import FitError, InputError
 from ...kernels.jit import Array
 from ...kernels.planners import Planner
 from ...options import Options
-from ..base import Forecaster, Outlook, Parameters, Starts
+from ..base import Parameters
+from ..forecasts import Forecaster, Outlook
+from ..starts import Starts
 from . import planning
 from .behaviour import TabularBehaviour
 from .course import Course, onward

@@ -22,7 +22,8 @@ from ...data.tables import Table, key
 from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import BaseWorld, Behaviour, Learned, Opened, Starts, refuse_unseen_history
+from ..base import BaseWorld, Behaviour, Learned, Opened, refuse_unseen_history
+from ..starts import Starts
 from . import drawing, sources
 from .behaviour import TabularBehaviour
 from .coding import Coding, States

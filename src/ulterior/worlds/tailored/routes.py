@@ -12,12 +12,14 @@ from ...errors import FitError, InputError
 from ...kernels.jit import Array
 from ...kernels.paths import in_order
 from ...options import Options
-from ..base import Demonstrations, Learned, Measure, Parameters, RewardLike, Starts
+from ..base import Demonstrations, Learned, Parameters, RewardLike
+from ..measures import Measure
 from ..network.behaviour import NetworkBehaviour
 from ..network.demand import Demand
 from ..network.names import Place
 from ..network.planning import finite
 from ..network.routes import Routes
+from ..starts import Starts
 from .moves import TailoredMoves
 from .trips import TailoredTrips, records_likelihood
 

@@ -12,9 +12,10 @@ from ...choice.recursive import Shifted
 from ...choice.tailored import CorridorLikelihood, to_the_end
 from ...errors import InputError
 from ...kernels.jit import Array
-from ..base import Demonstrations, Starts
+from ..base import Demonstrations
 from ..network.records import Records
 from ..network.trips import Trips
+from ..starts import Starts
 from .moves import TailoredMoves
 
 _MOST_GAPS = 0.01  # the share of steps that may be filled in

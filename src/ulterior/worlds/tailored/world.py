@@ -15,9 +15,10 @@ from ...data.tables import Table, key
 from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, Starts
+from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened
 from ..network.streets import Streets
 from ..network.trips import Trips
+from ..starts import Starts
 from .ends import is_own
 from .moves import TailoredMoves, uses_link_size
 from .routes import TailoredBehaviour

@@ -13,19 +13,11 @@ from ...data.sources import Source
 from ...errors import InputError, listing
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import (
-    BaseWorld,
-    Behaviour,
-    Cells,
-    Demonstrations,
-    Forecaster,
-    Measure,
-    Outlook,
-    Parameters,
-    RewardLike,
-    Starts,
-    in_turn,
-)
+from ..base import BaseWorld, Behaviour, Demonstrations, Parameters, RewardLike
+from ..dealing import in_turn
+from ..forecasts import Forecaster, Outlook
+from ..measures import Cells, Measure
+from ..starts import Starts
 from .contexts import alike
 from .demos import VariedDemos
 from .moves import VariedMoves

@@ -14,7 +14,8 @@ from ...choice.contexts import ContextLikelihood
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
-from ..base import Demonstrations, Parameters, Relearning, Starts
+from ..base import Demonstrations, Parameters, Relearning
+from ..starts import Starts
 from .moves import VariedMoves
 
 

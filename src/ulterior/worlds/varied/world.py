@@ -16,7 +16,8 @@ from ...data.tables import Table, key
 from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, Starts
+from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened
+from ..starts import Starts
 from .behaviour import VariedBehaviour
 from .contexts import settled_pieces
 from .demos import VariedDemos
