@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from .analysis.whatif import what_if
     from .fitting import fit, load
     from .results.fit import Fit
-    from .results.summary import export
+    from .results.rendering import export
     from .worlds.network.routes import Routes
     from .worlds.network.world import Network
     from .worlds.tabular.inference import infer
@@ -81,7 +81,7 @@ _HOMES = {
     "Routes": "worlds.network.routes",
     "World": "worlds.tabular.world",
     "compare": "analysis.comparison",
-    "export": "results.summary",
+    "export": "results.rendering",
     "fit": "fitting",
     "infer": "worlds.tabular.inference",
     "load": "fitting",

@@ -6,7 +6,7 @@ import polars as pl
 
 from ..data.files import FilePath
 from ..results.fit import Fit
-from ..results.summary import decimals
+from ..results.rendering import decimals
 from . import hypotheses
 from .comparison import by_name
 

@@ -17,8 +17,9 @@ from ..data.files import FilePath, check_writable, write_text
 from ..errors import FitError, InputError
 from ..models.random import Random
 from ..results.fit import Fit
-from ..results.summary import Summary, html_table, rounded
-from . import charts, evidence
+from ..results.rendering import html_table, rounded
+from ..results.summary import Summary
+from . import charts, evidence, maps
 from .checks import checks
 
 
@@ -92,15 +93,15 @@ def _of_kind(fit: Fit) -> Iterator[_Section]:
             [chart],
         )
     if fit.world.has_map:
-        maps = [_Picture(charts.reward_map(fit), "Lighter places are preferred.", wide=True)]
+        shown = [_Picture(maps.reward_map(fit), "Lighter places are preferred.", wide=True)]
         with suppress(InputError, FitError):  # Not every world has it.
-            maps.append(_Picture(charts.occupancy_map(fit), "Predicted use, in the long run.", wide=True))
+            shown.append(_Picture(maps.occupancy_map(fit), "Predicted use, in the long run.", wide=True))
         with suppress(InputError):
             if len(loops := fit.loops()):
-                maps.append(
-                    _Picture(charts.network_map(fit.world, loops), "The short loops that were damped.", wide=True)
+                shown.append(
+                    _Picture(maps.network_map(fit.world, loops), "The short loops that were damped.", wide=True)
                 )
-        yield _Section("The reward on the map", "Where it pays to be, by the fitted reward.", pictures=maps)
+        yield _Section("The reward on the map", "Where it pays to be, by the fitted reward.", pictures=shown)
 
 
 def _sections(fit: Fit) -> Iterator[_Section]:

@@ -20,8 +20,9 @@ from ..models.random import Random
 from ..options import Options
 from ..results.fit import Fit
 from ..results.intervals import Interval
+from ..results.rendering import rounded
 from ..results.side import Side
-from ..results.summary import Shown, Summary, rounded
+from ..results.summary import Shown, Summary
 from ..worlds.base import BaseWorld
 from ..worlds.forecasts import Outlook
 from ..worlds.network.names import Place

@@ -9,7 +9,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from .. import figures
-from ..analysis.charts import STYLE
+from ..analysis.canvas import STYLE
 from ..data.files import as_csv, write_table
 from ..errors import InputError
 from ..fitting import fit

@@ -61,7 +61,7 @@ def emit(
     """A table to a file of the kind that its name says, or to standard output as CSV or JSON."""
     from ..data.files import as_csv
     from ..data.plain import plain
-    from ..results.summary import export
+    from ..results.rendering import export
 
     suffix = out.suffix.lower() if out else ""
     if out is not None and suffix in (".geojson", *PICTURES):

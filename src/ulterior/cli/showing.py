@@ -203,7 +203,7 @@ def table(
     """Set models side by side, with errors, counts and likelihoods, as in a paper."""
     check_output(out, *models)
     from ..analysis import paper
-    from ..results.summary import markdown_table
+    from ..results.rendering import markdown_table
 
     stems = {path.stem: path for path in models}
     frame = paper.table(stems if len(stems) == len(models) else models)

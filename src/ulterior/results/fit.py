@@ -11,7 +11,8 @@ from ..worlds.base import Demonstrations
 from ..worlds.preferences import Preferences
 from .acting import Acting
 from .asking import Asking
-from .describe import describe, to_dict
+from .describe import describe
+from .dictionary import to_dict
 from .drawn import Drawn
 from .exporting import Exporting
 from .people import People

@@ -14,7 +14,8 @@ from ..estimators.scoring import evaluations
 from ..worlds.base import Demonstrations
 from ..worlds.preferences import Preferences
 from .behaving import Behaving
-from .summary import Shown, Summary, cell
+from .rendering import cell
+from .summary import Shown, Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from ...data.plain import plain
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
 from ..drawing import BLUE, colour_bar
-from .geometry import Shapes, on_globe
+from .geometry import Shapes
 from .names import standard
 from .streets import Streets
 
@@ -19,11 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-# With no such member a GIS would take metres for degrees. This one says that the place is not known.
-_UNKNOWN_CRS = {"type": "name", "properties": {"name": 'LOCAL_CS["unknown"]'}}
-
-
-def _segments(network: Streets, table: Table) -> tuple[pl.DataFrame, Shapes]:
+def segments(network: Streets, table: Table) -> tuple[pl.DataFrame, Shapes]:
     """The rows of a table by `link` (or `via`, for routes between nodes), and each one's line."""
     if network.coordinates is None:
         raise InputError("A map needs a network with coordinates. Fit the model with `nodes`.")
@@ -37,18 +32,6 @@ def _segments(network: Streets, table: Table) -> tuple[pl.DataFrame, Shapes]:
     return table.frame.filter(links >= 0), network.lines.take(links[links >= 0])
 
 
-def geojson(network: Streets, table: Table) -> dict[str, object]:
-    frame, shapes = _segments(network, table)
-    if network.crs is not None:
-        shapes = shapes._replace(points=on_globe(shapes.points, network.crs))
-    features = []
-    for row, line in zip(frame.iter_rows(named=True), shapes.lines(), strict=False):
-        geometry = {"type": "LineString", "coordinates": line.tolist()} if np.isfinite(line).all() else None
-        features.append({"type": "Feature", "geometry": geometry, "properties": plain(row)})
-    place = {} if network.geographic or network.crs is not None else {"crs": _UNKNOWN_CRS}
-    return {"type": "FeatureCollection", **place, "features": features}
-
-
 def _usual_range(values: Array, lines: Sequence[Array]) -> Array:
     """Of what the eye sees, so that tiny links with extreme values do not wash out the others' colours."""
     lengths = np.nan_to_num([np.hypot(*(line[-1] - line[0])) for line in lines]) + 1e-300
@@ -59,7 +42,7 @@ def _usual_range(values: Array, lines: Sequence[Array]) -> Array:
 def draw_table(network: Streets, ax: "Axes", table: Table, column: str | None) -> None:
     from matplotlib.collections import LineCollection
 
-    frame, shapes = _segments(network, table)
+    frame, shapes = segments(network, table)
     streets, lines = network.lines, shapes.lines()
     thin = float(np.clip(25 / np.sqrt(len(network.links)), 0.1, 1.2))
     x, y = np.insert(streets.points, streets.bounds[1:], np.nan, axis=0).T

@@ -25,6 +25,7 @@ from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, refuse
 from ..starts import Starts
 from . import drawing, tntp
 from .behaviour import NetworkBehaviour
+from .geojson import geojson
 from .names import Place, standard
 from .published import LinksLike
 from .sources import link_codes, read_network
@@ -300,4 +301,4 @@ class Network(Streets):
         drawing.draw_table(self, ax, table, column)
 
     def geojson(self, table: Table) -> dict[str, object]:
-        return drawing.geojson(self, table)
+        return geojson(self, table)
