@@ -118,7 +118,10 @@ def settled(
     if values is not None:
         demos, values = _with_losses(linear.following(demos), demos, values, progress)
     if demos is not first or found is not None:
+        before = 0 if estimate is None else estimate.diagnostics.iterations or 0
         estimate = estimator(model.following(demos), demos, progress, values if is_plain else None)
+        if before and estimate.diagnostics.converged:  # It set out from the first fit's answer.
+            estimate = estimate.diagnosed(iterations=before + (estimate.diagnostics.iterations or 0))
     elif estimate is None or _is_cut_short(estimate, model):
         estimate = estimator(model, demos, progress)
     if found is not None and not found.is_settled:

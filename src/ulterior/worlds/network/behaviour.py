@@ -116,8 +116,11 @@ class NetworkBehaviour(Behaviour):
         losses = self.world.losses
         if losses is None:
             return []
-        likeliest = np.sort(np.argsort(-losses)[:4])
-        return [("lost in a row", ", ".join(f"{k}: {losses[k]:.1%}" for k in likeliest if losses[k] >= 5e-4))]
+        lossy = losses[1:].sum()
+        shares = losses[1:] / lossy
+        likeliest = np.sort(np.argsort(-shares)[:4])
+        sizes = ", ".join(f"{k + 1} ({shares[k]:.0%})" for k in likeliest if shares[k] >= 0.005)
+        return [("lost in a row", f"{sizes}, in the {100 * lossy:.3g}% of steps that lose any")]
 
     def loops(self) -> pl.DataFrame:
         network = self.world
