@@ -21,9 +21,9 @@ STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def drawing(ax: Axes | None) -> Iterator[Axes]:
+def drawing(ax: Axes | None, height: float = 4.0) -> Iterator[Axes]:
     with matplotlib.rc_context(STYLE):
-        ax = Figure(figsize=(5.4, 4), layout="constrained").subplots() if ax is None else ax
+        ax = Figure(figsize=(5.4, height), layout="constrained").subplots() if ax is None else ax
         yield ax
         # Ticks are made lazily, and must be made in this style.
         ax.get_xticklabels()

@@ -12,6 +12,8 @@ from ..data.reader import Reader
 from ..errors import InputError
 from ..results.fit import Fit
 from ..worlds.base import BaseWorld, RewardLike
+from ..worlds.measures import Cells
+from . import evidence
 from .canvas import drawing, figure_of
 
 
@@ -78,6 +80,27 @@ def network_map(network: BaseWorld, table: TableLike, column: str | None = None,
     with drawing(ax) as ax:
         network.draw_table(ax, Reader()(table, "map"), column)
     return figure_of(ax)
+
+
+def error_map(fit: Fit, *, ax: Axes | None = None, cells: Cells | None = None) -> Figure:
+    """How many more trips used each link than the model predicts.
+
+    Args:
+        fit: By a likelihood, on a network with coordinates.
+        ax: Where to draw.
+        cells: The counts, if they are at hand already.
+
+    Returns:
+        The figure.
+
+    Examples:
+        >>> ulterior.figures.error_map(driving)
+        <Figure ...>
+    """
+    errors = evidence.link_errors(fit, cells or evidence.cells(fit))
+    sizes = errors[:, -1].abs()
+    visible = errors.filter(sizes >= sizes.to_numpy().max() / 100)  # The others would be as grey as the streets.
+    return network_map(fit.world.plain, visible, ax=ax)
 
 
 def link_rewards(fit: Fit) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from .behaving import Behaving
-from .rendering import cell, rounded
+from .rendering import cell, rounded, rounded_by_column
 from .summary import Summary
 
 _METHODS = {
@@ -19,6 +19,23 @@ _METHODS = {
 
 def method_name(method: str) -> str:
     return _METHODS.get(method, f"the {method} method")
+
+
+def kinds_name(fit: Behaving) -> str:
+    tried_intentions = fit.candidates is not None and "intentions" in fit.candidates
+    return "intentions" if fit.record.intentions is not None or tried_intentions else "kinds of demonstrator"
+
+
+def candidates_caption(candidates: pl.DataFrame) -> str:
+    best = "the lowest BIC" if "bic" in candidates else "the highest held-out log-likelihood"
+    return f"Numbers of {candidates.columns[0]}; {best} is best"
+
+
+def held_out(folds: pl.DataFrame) -> str:
+    """The folds' total log-likelihood, or their mean agreement."""
+    scores = folds[:, -1]
+    score = scores.sum() if scores.name == "log_likelihood" else scores.to_numpy().mean()
+    return f"{scores.name.replace('_', '-')} {score:,.4f}"
 
 
 def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
@@ -36,9 +53,7 @@ def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
         beside = "" if uniform is None else f" (uniform choice: {uniform:,.4f})"
         yield "log-likelihood", f"{record.log_likelihood:,.4f}{beside}"
     if diagnostics.folds is not None:
-        scores = diagnostics.folds[:, -1]
-        score = scores.sum() if scores.name == "log_likelihood" else scores.to_numpy().mean()
-        yield f"{len(scores)}-fold held-out", f"{scores.name.replace('_', '-')} {score:,.4f}"
+        yield f"{len(diagnostics.folds)}-fold held-out", held_out(diagnostics.folds)
     if record.gaps:
         yield "gaps", record.gaps
     if model.prior.penalty:
@@ -48,8 +63,10 @@ def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
         )
     if model.fixed:
         yield "fixed", ", ".join(model.fixed)
-    for name, value in {**diagnostics.certificate, **diagnostics.measures}.items():
+    for name, value in diagnostics.certificate.items():
         yield name.replace("_", " "), value
+    for name, value in diagnostics.measures.items():
+        yield name.replace("_", " "), float(f"{value:.4g}") if isinstance(value, float) else value
 
 
 def _tables(fit: Behaving) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -59,13 +76,16 @@ def _tables(fit: Behaving) -> Iterator[tuple[str, pl.DataFrame]]:
         widened = "" if uncertainty.added is None else ", widened"
         intervals = f", with 95% intervals ({fit.uncertainty().kind}{widened})"
     if reward.opaque:
-        yield "Importance in the whole reward", fit.importance()
+        yield "Importance in the whole reward", rounded_by_column(fit.importance())
     for number, (kind, share) in enumerate(zip(fit.kinds, fit.shares, strict=True), 1):
+        whose = f"{unit.capitalize()} {number}, a share of {share:.4f}" if fit.is_mixture else ""
         if kind.weights:
             caption = "Weights of the linear part" if not reward.is_named else "Weights"
             caption = "Mean weights" if fit.has_random_weights else caption
-            caption = f"{unit.capitalize()} {number}, a share of {share:.4f}" if fit.is_mixture else caption
-            yield caption + intervals, rounded(kind.weight_table())
+            yield (whose or caption) + intervals, rounded(kind.weight_table())
+        if highlight := kind.behaviour.highlight():
+            caption, table = highlight
+            yield f"{whose}. {caption}" if whose else caption, rounded_by_column(table)
     if fit.parameters:
         yield "Other parameters", rounded(fit.parameter_table())
     if fit.weights and fit.record.totals is not None:
@@ -73,23 +93,21 @@ def _tables(fit: Behaving) -> Iterator[tuple[str, pl.DataFrame]]:
             f"Feature totals {'a preferred' if fit.record.comparisons == fit.record.episodes > 0 else 'an'} episode",
             rounded(fit.feature_counts),
         )
-    if highlight := fit.kinds[0].behaviour.highlight():
-        yield highlight
     if fit.candidates is not None:
-        best = "the lowest BIC" if "bic" in fit.candidates else "the highest held-out log-likelihood"
-        yield f"Numbers of {fit.candidates.columns[0]}; {best} is best", fit.candidates
+        yield candidates_caption(fit.candidates), fit.candidates
 
 
 def describe(fit: Behaving) -> Summary:
     diagnostics = fit.estimate.diagnostics
     subject = f"{fit.model.reward.kind.capitalize()} reward{' with random weights' * fit.has_random_weights}"
     if fit.is_mixture:
-        subject = f"{len(fit.kinds)} {'kinds of demonstrator' if fit.record.intentions is None else 'intentions'}"
+        subject = f"{len(fit.kinds)} {kinds_name(fit)}"
     state = "Converged" if fit.converged else "Ended" if fit.trustworthy else "NOT CONVERGED"
     reason = diagnostics.reason
     if reason.startswith("undetermined, "):
         state, reason = "UNDETERMINED", reason.removeprefix("undetermined, since ")
-    effort = "" if diagnostics.iterations is None else f" after {diagnostics.iterations:,} iterations"
+    iterations = diagnostics.iterations
+    effort = f" after {iterations:,} iteration{'s' * (iterations > 1)}" if iterations else ""
     return Summary(
         f"{subject}, fitted by {method_name(fit.method)}",
         f"{state}{effort}: {reason}.",

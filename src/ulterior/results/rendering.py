@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
 import polars as pl
 
 from ..data.files import FilePath, write_table, write_text
@@ -42,6 +43,15 @@ def rounded(frame: pl.DataFrame) -> pl.DataFrame:
         places = decimals(error, 3) if error else decimals(abs(row[numbers[0]] or 0), 5)
         rows.append(row | {name: row[name] and round(row[name], places) for name in numbers})
     return pl.DataFrame(rows, frame.schema)
+
+
+def rounded_by_column(frame: pl.DataFrame) -> pl.DataFrame:
+    """Each column to four digits of its largest number, or to whole numbers."""
+    return frame.with_columns(
+        column.round(max(decimals(np.abs(column.fill_nan(0).fill_null(0).to_numpy()).max(initial=0), 4), 0))
+        for column in frame
+        if column.dtype.is_float()
+    )
 
 
 def _cells(frame: pl.DataFrame) -> list[list[str]]:

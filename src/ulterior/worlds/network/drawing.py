@@ -9,13 +9,16 @@ import polars as pl
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
-from ..drawing import BLUE, colour_bar
+from ..drawing import BLUE, aspect, colour_bar
 from .geometry import Shapes
 from .names import standard
 from .streets import Streets
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+_DIFFERENCES = ("change", "observed_less_predicted")  # columns whose sign matters
 
 
 def segments(network: Streets, table: Table) -> tuple[pl.DataFrame, Shapes]:
@@ -39,6 +42,26 @@ def _usual_range(values: Array, lines: Sequence[Array]) -> Array:
     return np.quantile(values[is_known], [0.05, 0.98], weights=lengths[is_known], method="inverted_cdf")
 
 
+def _draw_values(ax: "Axes", lines: Sequence[Array], values: Array, column: str, thin: float) -> None:
+    from matplotlib import colormaps
+    from matplotlib.collections import LineCollection
+    from matplotlib.colors import ListedColormap
+
+    sizes = np.abs(np.nan_to_num(values))
+    widths = np.full(len(sizes), 3.0 if column == "damping" else 1.6 * thin)  # Damped links are few and short.
+    if column in ("flow", *_DIFFERENCES):
+        widths = thin * (0.4 + 3 * sizes / (sizes.max() or 1))
+    order = np.argsort(widths)
+    marks = LineCollection([lines[link] for link in order], array=values[order], lw=widths[order], capstyle="round")
+    if column in _DIFFERENCES:
+        marks.set(cmap="coolwarm", clim=(-sizes.max(), sizes.max()))
+    else:  # Its last yellows could hardly be seen as thin lines on white.
+        colours = ListedColormap(colormaps["viridis"](np.linspace(0, 0.9, 256)))
+        marks.set(cmap=colours, clim=tuple(_usual_range(values, lines)))
+    ax.add_collection(marks)
+    colour_bar(ax, marks, column.replace("_", " "))
+
+
 def draw_table(network: Streets, ax: "Axes", table: Table, column: str | None) -> None:
     from matplotlib.collections import LineCollection
 
@@ -52,18 +75,6 @@ def draw_table(network: Streets, ax: "Axes", table: Table, column: str | None) -
         ax.add_collection(LineCollection(lines, color=BLUE, lw=2.2, alpha=opacity))
     else:
         column = column or frame.columns[-1]
-        values = Table(table.name, frame).numbers(column, optional=True)
-        sizes = np.abs(np.nan_to_num(values))
-        widths = np.full(len(sizes), 1.6 * thin)
-        if column == "damping":  # These are few and short.
-            widths[:] = 3.0
-        if column in ("flow", "change"):
-            widths = thin * (0.4 + 3 * sizes / (sizes.max() or 1))
-        order = np.argsort(widths)
-        marks = LineCollection([lines[link] for link in order], array=values[order], lw=widths[order], capstyle="round")
-        marks.set_cmap("coolwarm" if column == "change" else "viridis")
-        marks.set_clim(*((-sizes.max(), sizes.max()) if column == "change" else _usual_range(values, lines)))
-        ax.add_collection(marks)
-        colour_bar(ax, marks, column.replace("_", " "))
-    ax.set_aspect(1 / np.cos(np.radians(np.nanmean(y))) if network.geographic else 1)
+        _draw_values(ax, lines, Table(table.name, frame).numbers(column, optional=True), column, thin)
+    ax.set_aspect(aspect(y, network.geographic))
     ax.set_axis_off()

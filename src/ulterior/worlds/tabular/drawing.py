@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...kernels.jit import Array
-from ..drawing import colour_bar
+from ..drawing import aspect, colour_bar
 from .process import Process
 
 if TYPE_CHECKING:
@@ -63,5 +63,4 @@ def draw_points(
     colour_bar(ax, marks, label)
     ax.locator_params(nbins=4)
     shape = (np.ptp(xs) + 1e-300) / (np.ptp(ys) + 1e-300)
-    aspect = 1 / np.cos(np.radians(ys.mean())) if is_geographic else 1.0
-    ax.set(xlabel=names[0], ylabel=names[1], aspect=aspect if 0.2 < shape < 5 else "auto")
+    ax.set(xlabel=names[0], ylabel=names[1], aspect=aspect(ys, is_geographic) if 0.2 < shape < 5 else "auto")
