@@ -41,7 +41,8 @@ from .worlds.continuous.world import Continuous, is_continuous
 from .worlds.field.world import open_track
 from .worlds.network.world import Network
 from .worlds.preferences import Preferences, choices_count
-from .worlds.tabular.world import ESTIMATE, LISTED, World, refuse_unestimable
+from .worlds.tabular.opening import ESTIMATE, open_tables, refuse_unestimable
+from .worlds.tabular.world import LISTED, World
 from .worlds.tailored.world import Tailoring
 from .worlds.varied.world import with_attributes
 
@@ -110,9 +111,9 @@ def _open(source: DemosLike, options: Options, reader: Reader) -> Opened:
     if has_no_dynamics(table, options, reader):
         return Choices.open_tables(table, options, reader)
     if "transitions" in options:
-        return World.open_tables(table, options, reader)
+        return open_tables(World, table, options, reader)
     refuse_unestimable(table)
-    return (World.open_tables if "action" in table else open_track)(table, options, reader)
+    return open_tables(World, table, options, reader) if "action" in table else open_track(table, options, reader)
 
 
 def _refuse_unused_attributes(reward: Reward, options: Options, reader: Reader) -> None:

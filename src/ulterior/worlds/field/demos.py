@@ -13,8 +13,8 @@ from ...choice.field import FieldLikelihood, Strides
 from ...kernels.jit import Array
 from ..base import Demonstrations, common_fields
 from ..starts import Starts
+from ..tabular.landscape import refuse_long_steps, refuse_strays
 from ..tabular.log import Log, walked
-from ..tabular.tracks import refuse_long_steps, refuse_strays
 from .cells import Cells
 
 

@@ -23,8 +23,10 @@ from ..starts import Starts
 from ..tabular.coding import Coding
 from ..tabular.drawing import draw_points
 from ..tabular.ground import STEP_FEATURES, TURN_FEATURES, refuse_turns
-from ..tabular.tracks import Landscape, habitat, landscape, read_track
-from ..tabular.world import ESTIMATE, LISTED, World
+from ..tabular.landscape import Landscape, habitat, landscape
+from ..tabular.opening import ESTIMATE, open_places
+from ..tabular.tracks import read_track
+from ..tabular.world import LISTED, World
 from .behaviour import FieldBehaviour
 from .cells import Cells, cell_sides
 from .demos import Track
@@ -160,5 +162,5 @@ def open_track(table: Table, options: Options, reader: Reader) -> Opened:
     land = landscape(log, coding, interval, options, reader)
     field = _as_field(land, options) if isinstance(land, Landscape) else None
     if field is None:
-        return World.open_places(log, coding, land, options)
+        return open_places(World, log, coding, land, options)
     return Opened(field, lambda final: Track.of(log, cast(Field, final)))

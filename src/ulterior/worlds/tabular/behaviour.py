@@ -20,6 +20,7 @@ from ..starts import Starts
 from . import drawing, planning
 from .course import Course
 from .demos import Demos
+from .history import base_states
 from .planning import LONG_RUN, Plan
 from .process import END, Process
 
@@ -54,10 +55,13 @@ class TabularBehaviour(Behaviour):
         table, mixture = self._plan.table(), self.learned.policy
         return table if mixture is None else table.with_columns(probability=self._mixed_policy(mixture).ravel())
 
+    def _lasting(self, steps: int | None) -> Starts:
+        """The demonstrations' starts, for episodes of so many steps or else of their own lengths."""
+        starts = self.learned.starts
+        return starts if steps is None else starts._replace(last=np.full(len(starts.last), steps))
+
     def simulate(self, episodes: int, seed: int | None, steps: int | None = None) -> pl.DataFrame:
-        mixture, starts = self.learned.policy, self.learned.starts
-        if steps is not None:
-            starts = starts._replace(last=np.full(len(starts.last), steps))
+        mixture, starts = self.learned.policy, self._lasting(steps)
         behaviour = TabularBehaviour(self.world, self.learned._replace(starts=starts))
         plan = behaviour._plan if steps is not None and self._setup.horizon != self.world.horizon else self._plan
         planner = plan.planner if mixture is None else planning.following(self.world, self._mixed_policy(mixture))
@@ -86,7 +90,7 @@ class TabularBehaviour(Behaviour):
             self._plan.policy if self.learned.policy is None else self._mixed_policy(self.learned.policy),
         )
         visits = follower.visits(np.bincount(starts.first, starts.weights, len(world.states)))
-        state_of = world.state_of if world.past is None else world.past.state[world.state_of]
+        state_of = base_states(world)[world.state_of]
         return np.bincount(state_of, visits / visits.sum(), len(world.base.states))
 
     def occupancy(self) -> pl.DataFrame:
@@ -108,10 +112,12 @@ class TabularBehaviour(Behaviour):
         return [(f"  {name}", text) for name, text in self._account.items()]
 
     def details(self, gaps: int) -> dict[str, object]:
-        ground = self.world.ground
-        return ({"dynamics": dict(self._account)} if self._account else {}) | (
-            {"reach": ground.reach} if ground else {}
-        )
+        details: dict[str, object] = {}
+        if self._account:
+            details["dynamics"] = dict(self._account)
+        if self.world.ground:
+            details["reach"] = self.world.ground.reach
+        return details
 
     def highlight(self) -> tuple[str, pl.DataFrame] | None:
         return ("Places, best first; trust those with many visits", self.places()) if self.learned.by_place else None

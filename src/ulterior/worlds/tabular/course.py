@@ -10,6 +10,7 @@ from ...kernels.jit import Array
 from ...kernels.planners import Planner
 from ..forecasts import course_keys
 from ..starts import Starts
+from .history import base_states
 from .planning import decisions_left
 from .process import Process
 
@@ -36,10 +37,10 @@ class Course:
         numbers = [part.cast(pl.Float64, strict=False) for part in parts]
         numbers = [part for part in numbers if not part.filter(~base.terminal).null_count()]
         by_state = np.array([part.fill_null(0).to_numpy() for part in numbers]).reshape(-1, len(base.states))
-        self.columns = by_state if world.past is None else by_state[:, world.past.state]
+        self.columns = by_state[:, base_states(world)]
         self.actions, self.action_of = world.actions, world.action_of
         if world.ground:  # A cell is no kind of action.
-            here = world.state_of if world.past is None else world.past.state[world.state_of]
+            here = base_states(world)[world.state_of]
             self.actions, self.action_of = pl.Series(["stay", "move"]), 1 * (world.action_of != here)
         self.keys = course_keys(steps, self.actions, [part.name for part in numbers])
 

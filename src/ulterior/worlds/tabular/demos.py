@@ -21,10 +21,10 @@ from ..starts import Starts
 from .contest import TabularContest
 from .ground import Ground
 from .history import lift
+from .landscape import refuse_long_steps, unseen_share
 from .log import CONTINUOUS, Log
 from .process import END, Process
 from .recounting import Recounting
-from .tracks import refuse_long_steps, unseen_share
 
 _LOWER_DISCOUNTS = (0.5, 0.9, 0.99, 0.999)
 

@@ -24,7 +24,7 @@ from .motion.axes import Axis
 from .motion.learning import Learning, Logged
 from .motion.space import Space
 from .process import Motion, Process, Seen
-from .rules import AVAILABLE, COLUMN, TERMINAL
+from .rules import AVAILABLE, COLUMN, TERMINAL, lists_available
 from .sources import coordinates_in
 from .vetting import check_labels, refuse_measured_actions, refuse_measured_states
 
@@ -54,7 +54,7 @@ class Given(NamedTuple):
                 laws[place] = Called(space.columns[place], law, space)
             else:
                 laws[place] = Written(space.columns[place], law)
-        has_column = any("action" in table and table.plays(AVAILABLE) for table in self.features)
+        has_column = any(map(lists_available, self.features))
         rules = {**self.rules, COLUMN: AVAILABLE} if has_column else self.rules
         return Blueprint(space, coding, actions, laws, rules, self.features)
 

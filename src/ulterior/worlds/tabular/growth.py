@@ -27,7 +27,7 @@ from .laws import Law, Written, lawful
 from .motion.learning import ENDED, Arrivals, Learning
 from .motion.space import Space
 from .process import END, Process
-from .rules import AVAILABLE, COLUMN, TERMINAL, allowed, keeping
+from .rules import AVAILABLE, COLUMN, NO_ACTION, TERMINAL, allowed, keeping
 from .sources import with_feature_table
 
 P = TypeVar("P", bound=Process)
@@ -257,7 +257,7 @@ def grow(
                 _refuse_too_many(found, space, batch.stop)
         done = size
     if not found.pairs:
-        raise InputError("`available` and `terminal` leave no state with an action.")
+        raise InputError(NO_ACTION)
 
     rows, has_end = found.states.rows, learning.ending is not None
     parts = space.parts(rows)
@@ -265,7 +265,8 @@ def grow(
     if has_end:
         labels, parts = union(labels, pl.Series([END])).alias("state"), pl.concat([parts, parts.clear(1)])
     dynamics, stuck = found.dynamics(has_end)
-    notes = (f"{stuck:,} pairs could lead only to states that the features lack, and so stay in place.",) * (stuck > 0)
+    note = f"{stuck:,} pairs could lead only to states that the features lack, and so stay in place."
+    notes = (note,) if stuck else ()
     coding = blueprint.coding
     grown = cls(dynamics, labels, blueprint.actions.alias("action"), found.keys[1].astype(np.int32), notes=notes)
     earliest = np.repeat(np.arange(len(sizes) - 1), np.diff(sizes)) if done < len(rows) else None

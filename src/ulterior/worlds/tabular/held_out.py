@@ -9,6 +9,7 @@ from ...data.labels import Ids, find
 from .coding import States
 from .log import Log
 from .process import Process
+from .tracks import in_stretches
 
 
 def within(log: Log, world: Process) -> Log:
@@ -70,17 +71,10 @@ def _seen_stretches(log: Log, world: Process) -> Log:
     whole = ~unseen[ends]  # whether a stretch lasts to its episode's end
     problem = f"this move or place was never seen in fitting, nor were {unseen.sum() - 1:,} more."
     note = f"{episodes.error(unseen.argmax(), problem)} They have no probability"
-    stretches = replace(
-        episodes.noting(f"{note}, so only the stretches between them are scored."),
-        table=episodes.table.take(rows),
-        labels=episodes.labels.gather(episode),
-        starts=np.append(0, np.searchsorted(rows, ends) + 1),
-        weights=episodes.weights[episode],
-        design=episodes.design.take(episode),
-        steps=None,
-    )
+    episodes = episodes.noting(f"{note}, so only the stretches between them are scored.")
+    starts = np.append(0, np.searchsorted(rows, ends) + 1)
     return Log(
-        stretches,
+        in_stretches(episodes, rows, starts, episode),
         log.states._replace(ids=Ids(log.state.labels, log.state.codes[rows])),
         action=None,
         final=np.where(whole, log.final[episode], -1),

@@ -50,6 +50,11 @@ def remembering(world: P, length: int) -> P:
     )  # type: ignore[return-value]
 
 
+def base_states(world: Process) -> Array:
+    """By state: the one that it is without its history."""
+    return np.arange(len(world.states)) if world.past is None else world.past.state
+
+
 def with_past(past: Past, dynamics: Dynamics, states: pl.Series) -> Process:
     base = past.base
     action_of = base.action_of[past.pair]

@@ -11,9 +11,9 @@ from ...kernels.dynamics import Dynamics
 from ...kernels.jit import pointers
 from ...machine import require_memory
 from .coding import Coding, parts_for
+from .landscape import Landscape
 from .log import Log, walked
 from .process import END, Process
-from .tracks import Landscape
 from .vetting import check_labels, refuse_measured_states
 
 P = TypeVar("P", bound=Process)

@@ -7,13 +7,30 @@ from typing import TypeVar
 import numpy as np
 
 from ...data.sources import Scope, condition
+from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.dynamics import Dynamics
 from ...kernels.jit import Array, pointers
+from ...options import Options
 from .process import Process, Seen
 
 P = TypeVar("P", bound=Process)
 AVAILABLE, TERMINAL, COLUMN = "available", "terminal", "column"  # the last is a table's own column `available`
+NO_ACTION = "`available` and `terminal` leave no state with an action."
+
+
+def take_rules(options: Options) -> dict[str, str]:
+    return {name: options.take(name) for name in (AVAILABLE, TERMINAL) if name in options}
+
+
+def must_end(options: Options) -> bool:
+    """Whether episodes must end by themselves, since there is neither a discount nor a horizon."""
+    return options.peek("discount") in (None, 1) and "horizon" not in options
+
+
+def lists_available(table: Table) -> bool:
+    """Whether a table of features says which choices exist."""
+    return "action" in table and table.plays(AVAILABLE)
 
 
 def ruled(world: P, rules: Mapping[str, str], strict: bool = False) -> P:
@@ -22,7 +39,7 @@ def ruled(world: P, rules: Mapping[str, str], strict: bool = False) -> P:
         return world
     kept = np.logical_and.reduce([allowed(world, name, text, strict) for name, text in rules.items()])
     if not kept.any():
-        raise InputError("`available` and `terminal` leave no state with an action.")
+        raise InputError(NO_ACTION)
     return replace(world if kept.all() else keeping(world, kept), rules=dict(rules), whole=world)
 
 

@@ -18,6 +18,7 @@ from ..starts import Starts
 from . import planning
 from .behaviour import TabularBehaviour
 from .course import Course, onward
+from .history import base_states
 from .process import Process
 
 
@@ -32,7 +33,7 @@ def place_of(world: Process, places: int) -> Array:
         return np.zeros(len(world.states), np.int32)
     if places != len(world.base.states):
         raise InputError("The rates of switching belong to the fitted states, and this world has others.")
-    return np.arange(places, dtype=np.int32) if world.past is None else world.past.state.astype(np.int32)
+    return base_states(world).astype(np.int32)
 
 
 class _Switcher:
@@ -42,7 +43,8 @@ class _Switcher:
         self.world = world
         self.planners = planners
         self.first = chain.first
-        self.rates = chain.rates[place_of(world, len(chain.rates) * (len(chain.rates) > 1))]
+        places = len(chain.rates) if len(chain.rates) > 1 else 0
+        self.rates = chain.rates[place_of(world, places)]
         self.policies = np.array([planner.policy[: world.moves] for planner in planners])
 
     def step(self, masses: Array) -> Array:
@@ -88,11 +90,8 @@ class SwitchingBehaviour(TabularBehaviour):
         return _Switcher(self.world, [planning.solved(self._setup, np.array(reward)) for reward in rewards], chain)
 
     def simulate(self, episodes: int, seed: int | None, steps: int | None = None) -> pl.DataFrame:
-        starts = self.learned.starts
-        starts = starts if steps is None else starts._replace(last=np.full(len(starts.last), steps))
-        return planning.simulate(
-            self.world, self._switcher(self.learned.reward, self.learned.parameters), starts, episodes, seed
-        )
+        switcher = self._switcher(self.learned.reward, self.learned.parameters)
+        return planning.simulate(self.world, switcher, self._lasting(steps), episodes, seed)
 
     def _start(self, starts: Starts) -> Array:
         if starts.visited is not None:

@@ -1,7 +1,6 @@
 """The tabular world, as users and the layers above see it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
@@ -12,12 +11,10 @@ from numpy.typing import ArrayLike
 
 from ...choice.base import DISCOUNT, Choice
 from ...data.episodes import DemosLike, read_demos
-from ...data.expressions import mentioned
 from ...data.features import Selection
 from ...data.formats import TableLike
 from ...data.labels import find
 from ...data.reader import Names, Reader
-from ...data.sources import Source
 from ...data.tables import Table, key
 from ...errors import InputError
 from ...kernels.jit import Array
@@ -26,26 +23,21 @@ from ..base import BaseWorld, Behaviour, Learned, Opened, refuse_unseen_history
 from ..starts import Starts
 from . import drawing, sources
 from .behaviour import TabularBehaviour
-from .coding import Coding, States
-from .contest import KnownExpert
+from .coding import Coding
 from .demos import Demos, index
-from .estimation import Given, check_laws, estimate, regrown
 from .ground import refuse_turns
 from .held_out import within
 from .history import remembering
-from .laws import LawFunction, by_column
-from .log import Log, read_log
-from .places import of_moves_seen, within_reach
+from .landscape import habitat
+from .opening import log_in, open_in
 from .process import Process
-from .rules import AVAILABLE, COLUMN, TERMINAL, ruled
-from .tracks import Landscape, habitat, read_track
+from .rebuilding import feature_tables, featured, holding, own_rules, rebuilt, with_changes, with_rules
 
 if TYPE_CHECKING:
     import gymnasium
     from matplotlib.axes import Axes
 
 FeatureTables: TypeAlias = "TableLike | list[TableLike] | tuple[TableLike, ...]"
-ESTIMATE = "estimate"  # as a discount
 LISTED = ("state", "action")  # of episodes given as a list
 
 
@@ -102,7 +94,7 @@ class World(Process):
         """
         reader = Reader(columns, encoding=encoding)
         world = sources.from_table(cls, reader(transitions, "transitions"), Coding.of(reader, bins))
-        return world.timed(discount=discount, horizon=horizon)._featured(reader.each(features, "features"))
+        return featured(world.timed(discount=discount, horizon=horizon), reader.each(features, "features"))
 
     @classmethod
     def from_arrays(
@@ -179,36 +171,10 @@ class World(Process):
             ['state', 'action', 'one']
         """
         if isinstance(features, np.ndarray) or (isinstance(features, list) and _is_numbers(features)):
-            return self._rebuilt(sources.with_feature_array(self.unruled, features, names), self._own_rules)
+            return rebuilt(self, sources.with_feature_array(self.unruled, features, names), own_rules(self))
         if names is not None:
             raise InputError("Names are for features given as an array.")
-        return self._featured(Reader().each(cast("FeatureTables | None", features), "features"))
-
-    @property
-    def _own_rules(self) -> dict[str, str]:
-        """The rules that do not come with the features."""
-        return {name: text for name, text in self.base.rules.items() if name != COLUMN}
-
-    def _featured(self, tables: Sequence[Table]) -> Self:
-        if not tables:
-            return self
-        whole, rules = replace(self.unruled, feature_sources=()), self._own_rules
-        for table in tables:
-            whole = sources.with_feature_table(whole, table)
-            if "action" in table and table.plays(AVAILABLE):
-                rules[COLUMN] = AVAILABLE
-                note = f"{table.name}: a choice whose {table[AVAILABLE].name!r} is 0 does not exist."
-                whole = replace(whole, notes=tuple(dict.fromkeys([*whole.notes, note])))
-        return self._rebuilt(whole, rules)
-
-    def _rebuilt(self, whole: Process, rules: Mapping[str, str], strict: bool = False) -> Self:
-        """Another world that has no rules or history, under these rules and with this world's history."""
-        base = cast(Self, ruled(whole, rules, strict))
-        if self.past is None:
-            return base
-        if base.dynamics is not self.base.dynamics:
-            return remembering(base, self.past.length)
-        return replace(self, past=self.past._replace(base=base), coordinates=base.coordinates, notes=base.notes)
+        return featured(self, Reader().each(cast("FeatureTables | None", features), "features"))
 
     def transition_table(self) -> pl.DataFrame:
         """The transitions as a table.
@@ -235,97 +201,23 @@ class World(Process):
         """
         return self.pairs.with_columns(column for source in self.sources for column in source.by_move())
 
-    def _log(self, table: Table) -> Log:
-        if self.has_moves_for_actions:
-            return read_track(
-                table.without("action") if self.ground else table, self.coding, self.ground and self.ground.interval
-            )[0]
-        return read_log(table, self.coding)
-
     def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Demos:
-        log = self._log(read_demos(source, reader, "episode", LISTED))
+        log = log_in(self, read_demos(source, reader, "episode", LISTED))
         log = within(log, self.base) if held_out else log
-        return index(log, self._holding(log))
-
-    def _given(self, **laws: str | LawFunction) -> Given:
-        base = cast(World, self.base)
-        assert base.motion is not None
-        features = cast(World, self.unruled)._feature_tables()
-        return Given(features, {**base.motion.laws, **laws}, self._own_rules, self.horizon)
-
-    def _regrown(self, given: Given, more: States | None = None) -> Self:
-        whole = regrown(self.unruled, given, more)
-        whole = whole.timed(discount=self.discount, horizon=self.horizon, clock=self.clock, first_step=self.first_step)
-        featured = cast(Self, whole)._featured(given.features)
-        return featured._rebuilt(featured.unruled, self.base.rules)
-
-    def _holding(self, log: Log) -> Self:
-        """A world that was grown from its data grows on, to hold other episodes."""
-        motion, coding = self.base.motion, self.coding
-        if motion is None or not (motion.laws or len(coding.columns) > 1):
-            return self
-        check_laws(self.unruled, self._given(), log)
-        if find(log.state.labels, self.base.states).min() >= 0 and motion.depths is None:
-            return self
-        base = self._regrown(self._given(), log.states)
-        return base if self.past is None else remembering(base, self.past.length)
+        return index(log, holding(self, log))
 
     def _features(self, options: Options, reader: Reader) -> list[Table]:
         is_geographic = self.ground is not None and self.ground.is_geographic
         return habitat(options.take("features"), reader, self.coding, is_geographic, options.names("categories"))
 
     def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
-        world = self._featured(self._features(options, reader))
+        world = featured(self, self._features(options, reader))
         motion = self.base.motion
         if motion is not None and motion.depths is not None and options.whole("horizon", 1) > motion.depths.max():
             raise InputError(
                 f"This world has only the states within {motion.depths.max()} decisions. Fit from the tables."
             )
-        return world._opened(read_demos(source, reader, "episode", LISTED), None, options)
-
-    @classmethod
-    def open_tables(cls, table: Table, options: Options, reader: Reader) -> Opened:
-        """The world of a fit's tables. With no transitions, it is estimated from the demonstrations."""
-        coding = Coding.of(reader, options.take("bins"), "state" in table)
-        features = reader.each(options.take("features"), "features")
-        if "transitions" in options:
-            world = sources.from_table(cls, reader(options.take("transitions"), "transitions"), coding)
-            return world._featured(features)._opened(table, None, options)
-        log = read_log(table, coding)
-        laws = by_column(options.take("next") or {}, coding.columns)
-        rules = {name: options.take(name) for name in (AVAILABLE, TERMINAL) if name in options}
-        given = Given(features, laws, rules, options.whole("horizon", least=1) or None)
-        world = estimate(cls, log, coding, given, _must_end(options), options.peek("discount") == 0)
-        return world._featured(features)._opened(table, log, options)
-
-    @classmethod
-    def open_places(cls, log: Log, coding: Coding, land: Landscape | list[Table], options: Options) -> Opened:
-        """For a log with no actions, from its landscape or else from its tables of features."""
-        if isinstance(land, Landscape):
-            return within_reach(cls, land)._featured(land.tables)._opened(log.episodes.table, log, options)
-        world = of_moves_seen(cls, log, coding, _must_end(options), any(map(coding.has_states, land)))
-        return world._featured(land)._opened(log.episodes.table, log, options)
-
-    def _opened(self, table: Table, log: Log | None, options: Options) -> Opened:
-        timing = {name: options.take(name) for name in ("discount", "horizon") if name in options}
-        if timing.get("discount") == ESTIMATE:
-            timing["discount"] = DISCOUNT.start
-        world = self.timed(**timing) if timing else self
-        rules = {name: options.take(name) for name in (AVAILABLE, TERMINAL) if name in options}
-        if rules:
-            world = world._rebuilt(world.unruled, {**world.base.rules, **rules}, strict=True)
-        if _is_policy(table):
-            start = options.take("start")
-            if "history" in options:
-                raise InputError("`history` has no effect on a known policy.")
-            return Opened(world, lambda final: KnownExpert.read(table, cast(World, final), start))
-        episodes = log or world._log(table)
-        world = world if log else world._holding(episodes)
-        steps = episodes.episodes.steps
-        if world.horizon is not None and steps is not None and "clock" in options:
-            clock = options.one_of("clock", ("own", "shared"), "own")
-            world = world.timed(clock=clock, first_step=int(steps.min()) if clock == "shared" else 0)
-        return Opened(world, lambda final: index(episodes, cast(World, final)))
+        return open_in(world, read_demos(source, reader, "episode", LISTED), options)
 
     @property
     def seen_moves(self) -> pl.DataFrame | None:
@@ -341,10 +233,10 @@ class World(Process):
         """By default every feature column and, unless those describe the states, the bin centres and the actions."""
         columns, base = super().feature_columns(use, kind), self.base
         if self.ground is not None:
-            habitat = [name for name in columns if key(name) not in ("x", "y")] or [*self.coding.widths] * (
-                kind != "tabular"
-            )
-            return self.ground.columns(use, habitat)
+            of_cells = [name for name in columns if key(name) not in ("x", "y")]
+            if not of_cells and kind != "tabular":
+                of_cells = list(self.coding.widths)
+            return self.ground.columns(use, of_cells)
         by_action = all(len(source.table) <= len(base.actions) < len(base.states) for source in base.sources)
         if use is not None or kind == "tabular" or not (by_action and self.coding.widths):
             return columns
@@ -358,7 +250,8 @@ class World(Process):
     def for_reward(self, columns: Sequence[str], per: str | None, options: Options) -> Self:
         length = options.whole("history", least=1)
         if not length:
-            refuse_turns(columns if self.ground and self.past is None else ())
+            if self.ground and self.past is None:
+                refuse_turns(columns)
             return self
         refuse_unseen_history(columns, per is not None)
         return remembering(cast(Self, self.base), length)
@@ -370,46 +263,18 @@ class World(Process):
         if not any(name in options for name in ("transitions", "features", "set")):
             options.refuse_rest(self.where)
             raise InputError("Say what changes: `set`, `features` or `transitions`.")
-        new, features = cast(World, self.base), self._features(options, reader)
+        new, features = self.base, self._features(options, reader)
         if "transitions" in options:
-            old = cast(World, self.unruled)
             new = sources.from_table(World, reader(options.take("transitions"), "transitions"), self.coding)
-            if not features and old.sources:
-                new = new._rebuilt(new._featured(old._feature_tables()).unruled, self.base.rules)
-        new = new._featured(features)
-        changes, motion = dict(options.take("set") or {}), new.motion
-        parts = set(map(key, self.coding.columns)) if motion else set()
-        laws = by_column({name: changes.pop(name) for name in list(changes) if key(name) in parts}, self.coding.columns)
-        if changes:
-            new = new._rebuilt(sources.with_features_set(new.unruled, changes), new.rules)
-        if motion is None:
-            return new
-        # Laws and rules may read the features, and then those change which states there are.
-        texts = [*filter(None, motion.laws.values()), *new.rules.values()]
-        reads_features = any(name in source.table for name in mentioned(texts) for source in new.sources)
-        return new._regrown(new._given(**laws)) if laws or reads_features else new
-
-    def _feature_tables(self) -> list[Table]:
-        """Its features by label, for other dynamics. Terminal states keep their rows."""
-        tables, terminal = [], np.flatnonzero(self.terminal)
-        for source in self.sources:
-            if source.keys is not None:
-                frame = source.keys.hstack(source.table.frame) if source.table.frame.width else source.keys
-                tables.append(replace(source.table, frame=frame))
-                continue
-            frame = self.pairs.hstack(source.by_move())
-            if source.by_state is not None and len(terminal) and source.table.frame.width:
-                ends = Source(source.table, source.by_state[terminal]).by_move()
-                labels = {"state": self.states.gather(terminal), "action": self.actions.gather(0 * terminal)}
-                frame = pl.concat([frame, pl.DataFrame(labels).hstack(ends)])
-            tables.append(Table(source.table.name, frame, ignored=frozenset([AVAILABLE])))
-        return tables
+            if not features and self.unruled.sources:
+                new = rebuilt(new, featured(new, feature_tables(self)).unruled, self.base.rules)
+        return with_changes(featured(new, features), options.take("set") or {})
 
     def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
         """It gets this world's history and clock and, unless it has its own, this discount and horizon."""
         new = cast(World, super().adopt(new, selection))
-        if self._own_rules and not new._own_rules:
-            new = new._rebuilt(new.unruled, {**new.base.rules, **self._own_rules})
+        if not own_rules(new):
+            new = with_rules(new, own_rules(self))
         if new.discount is None and new.horizon is None:
             new = new.timed(discount=self.discount, horizon=self.horizon)
         if new.clock != self.clock:
@@ -450,21 +315,3 @@ class World(Process):
 
 def _is_numbers(items: list[object]) -> bool:
     return all(isinstance(item, list | tuple | np.ndarray | Real) for item in items)
-
-
-def _must_end(options: Options) -> bool:
-    return options.peek("discount") in (None, 1) and "horizon" not in options
-
-
-def refuse_unestimable(table: Table) -> None:
-    """For a table that comes with no world."""
-    if _is_policy(table):
-        raise InputError(
-            f"{table.name} is a policy, not episodes, so the dynamics cannot be estimated. Give `transitions`."
-        )
-    if "trip" in table and "episode" not in table:
-        raise InputError(f"{table.name} holds trips. Give their network with `links`.")
-
-
-def _is_policy(table: Table) -> bool:
-    return "episode" not in table and "probability" in table
