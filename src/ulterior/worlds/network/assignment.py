@@ -14,7 +14,7 @@ from ...errors import FitWarning, InputError
 from ...kernels.jit import Array
 from . import tntp
 from .congestion import TOLERANCE, Equilibrium, check_laws, congested_table, settle
-from .demand import Demand, demand_in, notes_on
+from .demand import Demand, demand_in, notes_on, read_demand
 from .planning import Planning, finite
 
 
@@ -28,7 +28,7 @@ class Assignment(Planning):
             return Demand(starts.first, starts.last, starts.weights)
         if self.by != "node" and tntp.file_ending(demand, ".tntp"):
             raise InputError(f"{demand} is demand between nodes, and the places here are links. Give `by='node'`.")
-        return demand_in(tntp.read_demand(demand, reader or Reader()), self.network, self.by, self._by_default)
+        return demand_in(read_demand(demand, reader or Reader()), self.network, self.by, self._by_default)
 
     def _is_within(self, demand: Demand) -> Array:
         return (demand.origins == demand.destinations) & (demand.is_table and self.by == "node")

@@ -4,11 +4,21 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ...data.formats import TableLike
 from ...data.labels import Ids
+from ...data.reader import Reader
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
+from . import tntp
+from .names import renamed
 from .streets import Streets
+
+_ALIASES = {
+    "origin": ["o_zone_id", "orig_taz", "o_node_id"],
+    "destination": ["d_zone_id", "dest_taz", "d_node_id"],
+    "demand": ["volume", "total"],
+}
 
 
 class Demand(NamedTuple):
@@ -21,6 +31,13 @@ class Demand(NamedTuple):
         return self._replace(
             origins=self.origins[rows], destinations=self.destinations[rows], amounts=self.amounts[rows]
         )
+
+
+def read_demand(source: TableLike, reader: Reader) -> Table:
+    """From a table, or a TNTP file."""
+    if path := tntp.file_ending(source, ".tntp"):
+        return tntp.read_demand(path, reader)
+    return renamed(reader(source, "demand"), _ALIASES)
 
 
 def _centroids(network: Streets, places: list[Ids]) -> list[Array] | None:

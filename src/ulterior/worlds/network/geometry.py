@@ -9,6 +9,8 @@ from ...data.tables import Table
 from ...errors import InputError, needs_extra
 from ...kernels.jit import Array, ranges
 
+_WGS_84 = ("EPSG:4326", "OGC:CRS84")
+
 
 class Shapes(NamedTuple):
     """Link k passes through points[bounds[k] : bounds[k + 1]]. One with no shape has no points."""
@@ -86,7 +88,7 @@ def read_shapes(table: Table) -> Shapes | None:
 
 
 def is_geographic(crs: str) -> bool:
-    if crs.upper() in ("EPSG:4326", "OGC:CRS84"):
+    if crs.upper() in _WGS_84:
         return True
     with needs_extra("maps", f"The coordinate system {crs[:40]!r}"):
         import pyproj
@@ -100,7 +102,7 @@ def is_geographic(crs: str) -> bool:
 
 def on_globe(points: Array, crs: str) -> Array:
     """As longitude and latitude, in WGS 84."""
-    if crs.upper() in ("EPSG:4326", "OGC:CRS84"):
+    if crs.upper() in _WGS_84:
         return points
     is_geographic(crs)  # It refuses what cannot be converted.
     import pyproj

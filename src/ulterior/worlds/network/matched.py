@@ -46,7 +46,7 @@ def one_place_a_row(table: Table, network: Streets) -> tuple[Table, str, tuple[s
     places = lists.filter(sizes > 0).explode(empty_as_null=False)
     rows = table.without(unit, "step").take(np.repeat(np.arange(len(table)), sizes))
     note = table.error(sizes.argmin(), f"this trip is empty. {np.count_nonzero(sizes == 0):,} such trips are left out.")
-    return rows.with_columns(**{unit: places}), unit, (str(note),) * (not sizes.all())
+    return rows.with_columns(**{unit: places}), unit, () if sizes.all() else (str(note),)
 
 
 @kernel

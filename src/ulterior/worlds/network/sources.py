@@ -17,7 +17,8 @@ from . import geometry
 from .geometry import Shapes
 from .names import REVERSE, standard
 from .published import LinksLike, Published, read_published
-from .streets import Streets, turns_through
+from .routings import turns_through
+from .streets import Streets
 
 S = TypeVar("S", bound=Streets)
 
@@ -79,7 +80,9 @@ def _from_links(cls: type[S], table: Table, has_turns: bool, shapes: Shapes | No
     ids = table.ids("link")
     table.distinct(ids.codes, "link")
     links, directions = ids.labels.gather(ids.codes).alias("link"), _directions(table)
-    features = table.without("link", "from_node", "to_node", "directed", *["geometry"] * (shapes is not None))
+    features = table.without("link", "from_node", "to_node", "directed")
+    if shapes is not None:
+        features = features.without("geometry")
     features = replace(features, frame=pl.DataFrame(list(map(_one_order, features.frame))))
     two_way = np.flatnonzero(~table.flags("directed", default=True) if directions is None else directions == 0)
     if has_turns and "from_node" not in table and "to_node" not in table and not len(two_way):

@@ -1,4 +1,4 @@
-"""What a network is made of: links, the turns between them, their features, and the graphs that trips move on."""
+"""What a network is made of: links, the turns between them, and their features."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +15,11 @@ from ...data.sources import ZERO, BuiltIn, Source, condition
 from ...data.tables import key
 from ...errors import InputError, listing
 from ...kernels.histories import Histories, histories
-from ...kernels.jit import Array, pointers, ranges
-from ...machine import require_memory
+from ...kernels.jit import Array, pointers
 from ..base import BaseWorld
 from .geometry import Shapes
 from .names import Place, place_names, turned_round
+from .routings import Arcs, Graph, between_links, between_nodes, over_nodes, turn_arcs, turns_through
 
 _STRUCTURE = ("turns", "_histories", "turn_of", "link_of", "_by_ends", "angles", "_by_links", "_by_nodes")
 _TURN_FEATURES = ("u_turn", "left_turn", "right_turn", "revisit")
@@ -39,15 +39,6 @@ class Loops(NamedTuple):
     cluster: Array  # of each of those
     damping: Array  # by cluster
     traversals: Array  # by cluster: those observed, if its damping was fitted to them, and else 0
-
-
-class _Arcs(NamedTuple):
-    """Some arcs of a `Routing`. An arc that only starts or ends a trip has no move and no link."""
-
-    tail: Array
-    head: Array
-    move: Array | int = -1
-    link: Array | int = -1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -333,67 +324,26 @@ class Streets(BaseWorld):
     def routing(self, unit: str) -> Routing:
         return self._by_links if unit == "link" else self._by_nodes
 
-    def _routing(self, parts: list[_Arcs], symbol: Array, source: Array, sink: Array) -> Routing:
-        arcs = np.concatenate([np.broadcast_arrays(*part) for part in parts], axis=1).astype(np.int64)
-        if self.closed is not None:
-            arcs = arcs[:, ~np.isin(arcs[3], self.closed)]
-        if self.available is not None:
-            arcs = arcs[:, np.append(condition(self, self.available), True)[arcs[2]]]
-        if not arcs.size:
-            raise InputError("The network has no turns: no link starts where another ends.")
-        tail, head, move, link = np.take(arcs, np.argsort(arcs[0], kind="stable"), axis=1)
-        return Routing(tail, head, len(symbol), self.moves, move, link, symbol.astype(np.int64), source, sink)
+    def _routing(self, graph: Graph) -> Routing:
+        is_available = None if self.available is None else condition(self, self.available)
+        return graph.routing(self.moves, self.closed, is_available)
 
     @property
     def link_at(self) -> Array:
         """For each of the first vertices of a graph of turns: the link at whose end it stands."""
         return self._histories.paths[:, -1]
 
-    def _turn_arcs(self) -> tuple[_Arcs, Array]:
-        """The arcs between links, or between histories of links, and each vertex's link."""
-        paths, start, turn, head = self._histories
-        entered = self.turns[1, turn]
-        tail = np.repeat(np.arange(len(paths)), np.diff(start))
-        return _Arcs(tail, head, np.arange(len(turn)) if self.turning else entered, entered), self.link_at
+    @property
+    def _turn_arcs(self) -> Arcs:
+        return turn_arcs(self._histories, self.turns, self.turning)
 
     @cached_property
     def _by_links(self) -> Routing:
-        arcs, link_at = self._turn_arcs()
-        links = np.arange(len(self.links))
-        if not self.history:
-            return self._routing([arcs], link_at, links, links)
-        sink = len(link_at) + links
-        exits = _Arcs(np.arange(len(link_at)), sink[link_at])
-        return self._routing([arcs, exits], np.append(link_at, np.full(len(links), -1)), links, sink)
+        return self._routing(between_links(self._turn_arcs, self.link_at, len(self.links), self.history > 0))
 
     @cached_property
     def _by_nodes(self) -> Routing:
-        labels, (tail, head) = self.junctions()
-        links, nodes = np.arange(len(self.links)), np.arange(len(labels))
+        labels, ends = self.junctions()
         if not self.turning:
-            # A zone's outgoing links leave from a copy of it, which nothing enters.
-            zones = nodes[:0] if self.zones is None else np.flatnonzero(self.zones)
-            source = nodes.copy()
-            source[zones] = len(nodes) + np.arange(len(zones))
-            arcs = [_Arcs(source[tail], head, links, links), _Arcs(source[zones], zones)]
-            return self._routing(arcs, np.append(nodes, np.full(len(zones), -1)), source, nodes)
-        turns, link_at = self._turn_arcs()
-        source = len(link_at) + nodes
-        sink = source + len(nodes)
-        entries = _Arcs(source[tail], links, self.moves - len(links) + links, links)
-        exits = _Arcs(np.arange(len(link_at)), sink[head[link_at]])
-        symbol = np.append(head[link_at], np.full(2 * len(nodes), -1))
-        return self._routing([turns, entries, exits, _Arcs(source, sink)], symbol, source, sink)
-
-
-def turns_through(ends: Array, closed: Array | None) -> Array:
-    """Every turn from a link to one that leaves its head, except at `closed` nodes."""
-    tail, head = ends
-    start = pointers(tail, ends.max() + 1)
-    counts = np.diff(start)[head]
-    if closed is not None:
-        counts[closed[head]] = 0
-    job = f"The {counts.sum():,} turns of this network"
-    require_memory(300.0 * counts.sum(), job, "Give trips as nodes and use no turn feature, so that none is needed.")
-    onward = np.argsort(tail, kind="stable")[ranges(start[head], counts)]
-    return np.stack([np.repeat(np.arange(len(tail)), counts), onward])
+            return self._routing(over_nodes(ends, len(labels), self.zones))
+        return self._routing(between_nodes(self._turn_arcs, self.link_at, ends, len(labels)))

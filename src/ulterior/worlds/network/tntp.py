@@ -8,17 +8,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ...data.formats import TableLike
 from ...data.reader import Reader
 from ...data.tables import Table, key
 from ...errors import InputError
-from .names import renamed
-
-_DEMAND = {
-    "origin": ["o_zone_id", "orig_taz", "o_node_id"],
-    "destination": ["d_zone_id", "dest_taz", "d_node_id"],
-    "demand": ["volume", "total"],
-}
 
 
 def file_ending(source: object, suffix: str) -> Path | None:
@@ -79,11 +71,8 @@ def read_links(path: Path) -> tuple[Table, int]:
     return features.with_columns(link=np.arange(1, len(table) + 1), **ends), int(first_through)
 
 
-def read_demand(source: TableLike, reader: Reader) -> Table:
-    """A demand table, or TNTP's: a line `Origin 1`, then entries `destination : demand;`."""
-    path = file_ending(source, ".tntp")
-    if path is None:
-        return renamed(reader(source, "demand"), _DEMAND)
+def read_demand(path: Path, reader: Reader) -> Table:
+    """It has a line `Origin 1`, then entries `destination : demand;`."""
     lines, tags = _lines(path)
     text = pl.col("text")
     origin = text.str.extract(r"(?i)^\s*origin\s+(\S+)\s*$")

@@ -23,8 +23,9 @@ from ...kernels.jit import Array
 from ...options import Options
 from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened, refuse_unseen_history
 from ..starts import Starts
-from . import drawing, tntp
+from . import drawing
 from .behaviour import NetworkBehaviour
+from .demand import read_demand
 from .geojson import geojson
 from .names import Place, standard
 from .published import LinksLike
@@ -259,7 +260,7 @@ class Network(Streets):
         return self.alike(link_features=Source(self._by_link.with_columns(**columns)))
 
     def demand_table(self, source: object, reader: Reader) -> Table:
-        return tntp.read_demand(cast("TableLike", source), reader)
+        return read_demand(cast("TableLike", source), reader)
 
     def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
         """It gets this network's history, and tells turns apart if this one does."""
