@@ -17,7 +17,7 @@ from .data.tables import key
 from .errors import InputError, listing
 from .estimators.adam import Adam
 from .estimators.discount import ProfileLikelihood
-from .estimators.dynamics import DynamicsError, moves_unseen
+from .estimators.dynamics import DynamicsError
 from .estimators.effects import Effects
 from .estimators.estimate import Estimator
 from .estimators.intending import Switching
@@ -30,6 +30,7 @@ from .estimators.ranking import Ranking
 from .estimators.resampling import Bootstrap, Check, Folds
 from .estimators.settling import settled
 from .estimators.spreads import RandomWeights
+from .estimators.unseen import moves_unseen
 from .models.model import Model, Prior
 from .options import Options, Progress, quiet, split_names
 from .rewards.base import LinearReward, Reward

@@ -160,7 +160,8 @@ class Features:
             _, value = _item(world, selection, column, first=True)
             if isinstance(value, Levels):
                 levels[column] = _levels(value)
-                products += [column] * (value.factor is not None)
+                if value.factor is not None:
+                    products.append(column)
         selection = replace(selection, levels=levels, whole=tuple(products))
         _refuse_too_many(selection)
         for column in levels.keys() - selection.formulas.keys():

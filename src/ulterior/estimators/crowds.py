@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,8 @@ from ..models.objective import Objective
 from ..options import Progress, quiet
 from ..rewards.tabular import TabularReward
 from ..worlds.base import Demonstrations
-from .estimate import Diagnostics, Estimate, Estimator, Workings
+from .effects import climb_diagnostics, curvature_by_effect
+from .estimate import Estimate, Estimator, Workings
 from .inference import conclude
 from .lbfgs import lbfgs
 from .likelihood import draw_folds
@@ -41,18 +42,21 @@ def require_people(demos: Demonstrations, option: str, least: int = 2) -> None:
 class Pooled:
     """The fit of everybody alike. The members' effects, if they have any, are shrunk towards its own."""
 
+    option: str  # the one that asks for members
     estimator: Estimator
     estimate: Estimate
     single: Objective
 
     @classmethod
-    def fit(cls, estimator: Estimator, model: Model, demos: Demonstrations, progress: Progress) -> Self:
+    def fit(cls, option: str, estimator: Estimator, model: Model, demos: Demonstrations, progress: Progress) -> Self:
         estimate = estimator(model, demos, progress)
         assert estimate.workings is not None and isinstance(estimate.workings.surface, Objective)
         single = estimate.workings.surface
         if not model.reward.is_named:
             single = single.with_prior(single.model.prior, estimate.values)
-        return cls(estimator, estimate, single)
+        if not len(single.coordinates.free):
+            raise InputError(f"`{option}` has no effect when every weight is fixed.")
+        return cls(option, estimator, estimate, single)
 
     @property
     def point(self) -> Array:
@@ -68,31 +72,25 @@ class Pooled:
         assert isinstance(reward, TabularReward)
         [evaluation] = single.evaluations(workings.position)  # type: ignore[arg-type]
         curvature = np.full(single.model.width, demos.mass)
-        curvature[len(reward.names) : single.model.reward_size] = 0.3 * reward.by_effect(
-            evaluation.tally().by_move(demos.world.moves)
-        )
+        tally = evaluation.tally().by_move(demos.world.moves)
+        curvature[len(reward.names) : single.model.reward_size] = curvature_by_effect(reward, tally)
         return curvature[single.coordinates.free]
 
-    def best_held_out(
-        self, what: str, counts: Sequence[int], fit: Callable[[int, "Pooled"], Estimate], seed: int
-    ) -> Estimate:
+    def best_held_out(self, counts: Sequence[int], fit: Callable[[int, "Pooled"], Estimate], seed: int) -> Estimate:
         """The fit with that number which, fitted without a fifth of the episodes, predicts those best."""
         if len(counts) == 1:
             return fit(counts[0], self)
-        demos = self.single.demos
+        option, demos = self.option, self.single.demos
         held = demos.weights * (draw_folds(demos, 5, seed) == 0)
         if np.array_equal(held, demos.weights):
-            raise InputError(f"Choosing the number of `{what}` needs two episodes or more, since some are held out.")
-        rest = self.fit(self.estimator, self.estimate.model, demos.weighted(demos.weights - held), quiet)
+            raise InputError(f"Choosing the number of `{option}` needs two episodes or more, since some are held out.")
+        rest = self.fit(option, self.estimator, self.estimate.model, demos.weighted(demos.weights - held), quiet)
         trials = [(rest.estimate if count == 1 else fit(count, rest)).workings for count in counts]
         scores = [float(trial.surface.by_episode(trial.position) @ held) for trial in trials if trial]
         count = counts[int(np.argmax(scores))]
-        best = (
-            fit(count, self)
-            if count > 1
-            else self.estimate.noting(f"No `{what}` predict best, so this is an ordinary fit.")
-        )
-        return best.diagnosed(candidates=pl.DataFrame({what: counts, "held_out": scores}))
+        note = f"Held-out episodes are predicted best without `{option}`, so this is an ordinary fit."
+        best = fit(count, self) if count > 1 else self.estimate.noting(note)
+        return best.diagnosed(candidates=pl.DataFrame({option: counts, "held_out": scores}))
 
 
 class Best(NamedTuple):
@@ -195,6 +193,5 @@ def with_effects(method: str, surface: Crowd, point: Array, best: Best) -> Estim
     """An estimate with too many parameters to have errors."""
     position = surface.at(point)
     assert position is not None
-    reason = "the gradient vanished" if best.is_sure else f"it stopped short after {best.iterations} iterations"
-    diagnostics = Diagnostics(best.is_sure, reason, best.iterations, measures={"starts": best.starts})
+    diagnostics = replace(climb_diagnostics(best.is_sure, best.iterations), measures={"starts": best.starts})
     return Estimate(method, surface.model, surface.values(point), diagnostics, workings=Workings(surface, position))

@@ -1,4 +1,4 @@
-"""What it does to a fit that its dynamics, or its moves, are only those that the demonstrations show."""
+"""The bias and the error that a fit gets from dynamics which were estimated from its own demonstrations."""
 
 from dataclasses import dataclass, replace
 
@@ -155,22 +155,3 @@ def _doubtful(estimate: Estimate, bias: Array, noise: Array) -> list[str]:
     if bias @ precision @ bias <= _LARGEST_CORRECTION**2 * weights @ precision @ weights:
         return []
     return np.array(named.names)[known][bias**2 > 4 * np.diag(covariance + noise)[known]].tolist()
-
-
-def moves_unseen(
-    estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
-) -> Estimate:
-    """Taking the moves seen for all that there are rewards a popular place twice: it is chosen, and it is offered."""
-    share = demos.unseen_share()
-    if not share:
-        return estimate
-    estimate = estimate.diagnosed(measures={**estimate.diagnostics.measures, "unseen_moves": share})
-    note = f"About {share:.1%} of further steps would be moves that were never seen"
-    # Each such step shifts the score by about its own spread, so this many of them outweigh a standard error.
-    outweighs_error = share > 0.25 or (share > 0.01 and share * np.sqrt(demos.mass / demos.mean_weight) > 1)
-    if not outweighs_error or not (model.reward.names or model.reward.by_place or model.reward.opaque):
-        return estimate.noting(f"{note}.")
-    return estimate.diagnosed(converged=False, bounded=False, reason="the moves seen are too few").noting(
-        f"{note}, which biases the reward and can reverse its signs. Give the places an x and a y in `features`, or "
-        "list the possible moves in `transitions`."
-    )

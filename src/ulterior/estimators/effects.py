@@ -1,6 +1,6 @@
 """Maximum likelihood for a tabular reward: L-BFGS, under a penalty that held-out episodes choose."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,17 @@ from .likelihood import LinearStart, draw_folds, noting_perfection
 PENALTIES = 10.0 ** np.arange(2.5, -2.1, -0.5)
 
 
+def curvature_by_effect(reward: TabularReward, tally: Array) -> Array:
+    """A guess at the likelihood's, from how often each move was made."""
+    return 0.3 * reward.by_effect(tally)
+
+
+def climb_diagnostics(converged: bool, iterations: int) -> Diagnostics:
+    """Of L-BFGS."""
+    reason = "the gradient vanished" if converged else f"it stopped short after {iterations} iterations"
+    return Diagnostics(converged, reason, iterations)
+
+
 @dataclass(frozen=True)
 class Effects(Estimator):
     rule: str
@@ -29,7 +40,7 @@ class Effects(Estimator):
         assert isinstance(model.reward, TabularReward)
         unit = demos.mean_weight
         linear = LinearStart.fit(model, demos, progress)
-        by_effect = 0.3 * model.reward.by_effect(linear.tally)
+        by_effect = curvature_by_effect(model.reward, linear.tally)
         # A smaller scale would let the effects escape their penalty, so nests stay as the linear part has them.
         nests = [parameter.name for parameter in model.choice.parameters if not parameter.is_share]
         model = model.fixing({name: linear.values[model.slots[name]] for name in nests})
@@ -67,9 +78,8 @@ class Effects(Estimator):
 
         position, iterations, converged = climb(objective, point, penalty, 1e-6)
         objective = objective.with_prior(Prior(penalty=penalty))
-        reason = "the gradient vanished" if converged else f"it stopped short after {iterations} iterations"
         rounds = pl.DataFrame(rows, ["penalty", "held_out"], orient="row") if rows else None
-        diagnostics = Diagnostics(converged, reason, iterations, rounds=rounds, notes=notes)
+        diagnostics = replace(climb_diagnostics(converged, iterations), rounds=rounds, notes=notes)
         values = objective.values(position.point)
         estimate = Estimate(self.rule, objective.model, values, diagnostics, workings=Workings(objective, position))
         return noting_perfection(estimate, demos)

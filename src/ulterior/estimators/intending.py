@@ -39,15 +39,10 @@ class Switching(Estimator):
                 "`intentions` needs policies that hold at every step: `method='causal'`, a given discount, "
                 "and no horizon."
             )
-        pooled = Pooled.fit(self.alike, model, demos, progress)
-        if not len(pooled.point):
-            raise InputError("`intentions` has no effect when every weight is fixed.")
-        places = len(demos.world.base.states) * self.by_state
+        pooled = Pooled.fit("intentions", self.alike, model, demos, progress)
+        places = len(demos.world.base.states) if self.by_state else 0
         return pooled.best_held_out(
-            "intentions",
-            self.counts,
-            lambda count, pooled: self._fit(Intentions(count, places), pooled, progress),
-            self.seed,
+            self.counts, lambda count, pooled: self._fit(Intentions(count, places), pooled, progress), self.seed
         )
 
     def _fit(self, population: Intentions, pooled: Pooled, progress: Progress) -> Estimate:

@@ -158,8 +158,7 @@ class DivergenceMargin(_DivergenceMethod):
         diagnostics = Diagnostics(
             converged, reason, len(history), certificate=_certificate(best, lower), rounds=_rounds(history)
         )
-        totals = [reward.features @ contest.expert, reward.features @ best.visits]
-        return self.estimate(model, reward.values(best.point), diagnostics, totals)
+        return self.estimate(model, reward.values(best.point), diagnostics, reward.compared(contest, best.visits))
 
 
 class _Descent(NamedTuple):
@@ -214,8 +213,7 @@ class Lagrangian(_DivergenceMethod):
             rounds=_rounds(history),
             notes=tuple(notes),
         )
-        totals = [reward.features @ contest.expert, reward.features @ best.visits]
-        return self.estimate(model, reward.values(best.point), diagnostics, totals)
+        return self.estimate(model, reward.values(best.point), diagnostics, reward.compared(contest, best.visits))
 
     def _respond(
         self, reward: Scaled, contest: Contest, planes: _Planes, point: Array, upper: float, reach: float

@@ -182,5 +182,4 @@ class AgainstRivals(MarginMethod):
             certificate={"margin": margin, "lower_bound": lower, "upper_bound": margin},
             rounds=pl.DataFrame({"round": [count], "lower": [lower], "upper": [margin]}),
         )
-        totals = [reward.features @ contest.expert, reward.features @ response.by_move]
-        return self.estimate(model, reward.values(point), diagnostics, totals)
+        return self.estimate(model, reward.values(point), diagnostics, reward.compared(contest, response.by_move))

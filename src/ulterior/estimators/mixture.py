@@ -99,9 +99,7 @@ class Mixture(Estimator):
         kinds = Kinds(2, self.terms).among(demos)
         if kinds.traits is not None:
             _refuse_idle_traits(kinds, demos)
-        pooled = Pooled.fit(self.alike, model, demos, progress)
-        if not len(pooled.point):
-            raise InputError("`kinds` has no effect when every weight is fixed.")
+        pooled = Pooled.fit("kinds", self.alike, model, demos, progress)
 
         def fit(count: int, pooled: Pooled) -> Estimate:
             surface = MixtureObjective(
@@ -110,7 +108,7 @@ class Mixture(Estimator):
             return (self._named if model.reward.is_named else self._tabular)(surface, pooled, progress)
 
         if not model.reward.is_named:
-            return pooled.best_held_out("kinds", self.counts, fit, self.seed)
+            return pooled.best_held_out(self.counts, fit, self.seed)
         estimates = [pooled.estimate if count == 1 else fit(count, pooled) for count in self.counts]
         totals = np.array([estimate.workings.position.log_likelihood for estimate in estimates if estimate.workings])
         sizes = np.array([estimate.diagnostics.determined for estimate in estimates])

@@ -19,7 +19,6 @@ from ..models.model import Model
 from ..models.objective import Objective
 from ..options import Progress, quiet
 from ..worlds.base import Demonstrations
-from ..worlds.measures import Measure
 from .estimate import Estimate, Estimator
 from .likelihood import draw_folds
 from .newton import maximise
@@ -167,10 +166,8 @@ def _fold(
     row = {"fold": fold + 1, "converged": estimate.diagnostics.trustworthy, "decisions": float(held @ demos.lengths)}
     if estimate.workings is not None:
         return row | {"log_likelihood": float(estimate.workings.surface.by_episode(estimate.workings.position) @ held)}
-    values, weights = training.world.behaviour(estimate.learned(demos.starts())).measures(training.weighted(held))[
-        "agreement"
-    ]
-    return row | {"agreement": Measure(values, weights).mean}
+    behaviour = training.world.behaviour(estimate.learned(demos.starts()))
+    return row | {"agreement": behaviour.measures(training.weighted(held))["agreement"].mean}
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,10 @@ class Scaled:
         """A linear reward's scaled feature totals."""
         return self.features @ visits / self.scale
 
+    def compared(self, contest: Contest, visits: Array) -> list[Array]:
+        """The expert's feature totals and those of some other visits, in the features' own units."""
+        return [self.features @ contest.expert, self.features @ visits]
+
     def worst_cycles(self, response: Response, point: Array) -> tuple[Array, Array]:
         """The totals and divergences of the few cycles that gain the most."""
         used = np.unique(response.visits.indices)

@@ -38,7 +38,7 @@ def _is_cut_short(estimate: Estimate, model: Model) -> bool:
 
 
 def _peak(model: Model, demos: Demonstrations, start: Array | None = None) -> Array | None:
-    objective = Objective(model, demos, steady=1e-2 * demos.mean_weight * (start is None))
+    objective = Objective(model, demos, steady=1e-2 * demos.mean_weight if start is None else 0.0)
     try:
         return objective.values(
             climb(objective, 30, start=None if start is None else objective.coordinates.point(start)).point

@@ -12,6 +12,7 @@ from ..models.crowd import Mixed
 from ..models.model import Model
 from ..models.objective import Objective
 from ..models.random import Limit, Random
+from ..models.slopes import slopes
 from ..models.spreading import RandomObjective
 from ..options import Progress
 from ..worlds.base import Demonstrations
@@ -167,8 +168,8 @@ def _after_the_cut(estimate: Estimate, population: Random) -> Estimate:
         context[population.slots], spreads = population.moments(context, values[model.width :])
         return np.append(context, spreads)
 
-    steps = np.diag(1e-5 * (np.abs(values) + 1e-6))
-    jacobian = np.array([(left(values + step) - left(values - step)) / (2 * step.sum()) for step in steps]).T
+    units = (np.abs(values) + 1e-6) / 10
+    jacobian = slopes(lambda change: left(values + units * change), np.zeros(len(values))) / units
     covariances = {
         kind: jacobian @ np.nan_to_num(matrix) @ jacobian.T + 0 * matrix
         for kind, matrix in estimate.uncertainty.covariances.items()

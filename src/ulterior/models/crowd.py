@@ -2,10 +2,9 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
@@ -16,24 +15,7 @@ from ..worlds.base import Demonstrations
 from .differences import Differences
 from .model import Model
 from .objective import Evaluated, Objective, Position, Surface
-
-_STEP = 1e-4
-
-
-def slopes(function: Callable[[Array], Array], point: Array, coordinates: Array | None = None) -> Array:
-    """Of a cheap and smooth function, by central differences: the coordinates are the last axis."""
-    axes = _STEP * np.eye(len(point))[slice(None) if coordinates is None else coordinates]
-    return np.stack([function(point + axis) - function(point - axis) for axis in axes], axis=-1) / (2 * _STEP)
-
-
-def bends(function: Callable[[Array], float], point: Array, coordinates: Array) -> Array:
-    """Likewise its Hessian, which is 0 but for some coordinates."""
-    hessian, axes = np.zeros((len(point),) * 2), 2 * _STEP * np.eye(len(point))
-    for i, j in combinations_with_replacement(coordinates, 2):
-        along, across = axes[i] + axes[j], axes[i] - axes[j]
-        total = function(point + along) + function(point - along) - function(point + across) - function(point - across)
-        hessian[i, j] = hessian[j, i] = total / (4 * _STEP) ** 2
-    return hessian
+from .slopes import bends, slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +38,21 @@ class Mixed(Position):
     def distinct_shares(self) -> tuple[Array, Array]:
         """No part of a person's likelihood stands alone."""
         return np.empty(0), np.empty(0)
+
+
+def evaluated(objectives: Iterable[Objective], points: Array) -> list[Evaluated] | None:
+    """Each member at its own point; None if the values are not finite for one of them."""
+    members = []
+    for objective, point in zip(objectives, points, strict=True):
+        member = objective.at(point)
+        if member is None:
+            return None
+        members.append(member)
+    return members
+
+
+def log_prior_of(members: Iterable[Evaluated]) -> float:
+    return sum(member.value - member.log_likelihood for member in members)
 
 
 class Crowd(Surface[Mixed]):

@@ -5,7 +5,7 @@ from scipy.linalg import block_diag
 from scipy.special import log_softmax
 
 from ..kernels.jit import Array
-from .crowd import Mixed, Mixing
+from .crowd import Mixed, Mixing, evaluated, log_prior_of
 from .model import Model
 from .objective import Evaluated, Objective
 from .population import Kinds
@@ -64,13 +64,12 @@ class MixtureObjective(Mixing):
         points, odds = self.split(point)
         if not all(map(self.single.is_in_range, points)):
             return None
-        found = [objective.at(kind) for objective, kind in zip(self.objectives, points, strict=True)]
-        kinds = [kind for kind in found if kind is not None]
-        return self.combine(kinds, odds) if len(kinds) == self.count else None
+        kinds = evaluated(self.objectives, points)
+        return None if kinds is None else self.combine(kinds, odds)
 
     def combine(self, kinds: list[Evaluated], odds: Array) -> Mixed:
-        log_prior = sum(kind.value - kind.log_likelihood for kind in kinds)
-        return self.mixed(self.point([kind.point for kind in kinds], odds), self.objectives, kinds, log_prior)
+        point = self.point([kind.point for kind in kinds], odds)
+        return self.mixed(point, self.objectives, kinds, log_prior_of(kinds))
 
     def best_odds(self, position: Mixed) -> Array:
         """The odds after a step towards the memberships, by a bound on their curvature that cannot overshoot."""

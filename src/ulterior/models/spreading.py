@@ -9,10 +9,11 @@ from scipy.linalg import block_diag
 from ..choice.base import Derivatives
 from ..kernels.jit import Array
 from ..machine import require_memory
-from .crowd import Mixed, Mixing, slopes
+from .crowd import Mixed, Mixing, evaluated
 from .model import Model, Prior
 from .objective import Objective
 from .random import Random
+from .slopes import slopes
 
 
 class RandomObjective(Mixing):
@@ -81,16 +82,15 @@ class RandomObjective(Mixing):
         return block_diag(self.single.prior_information, np.zeros((np.count_nonzero(self.free),) * 2))
 
     def at(self, point: Array, rough: float = 0.0) -> Mixed | None:
-        members = []
         with np.errstate(all="ignore"):
             points = self.layout(point)[0]
         if not np.isfinite(points).all():
             return None
-        for own in points:
-            if (member := self.node.at(own)) is None:
-                return None
-            members.append(member)
-        return self.mixed(point, [self.node] * len(members), members, -self.single.penalty(point[: self.width]))
+        objectives = [self.node] * len(points)
+        members = evaluated(objectives, points)
+        if members is None:
+            return None
+        return self.mixed(point, objectives, members, -self.single.penalty(point[: self.width]))
 
     def derivatives(self, position: Mixed, rough: float = 0.0) -> Derivatives:
         if not self.node.is_expanded:

@@ -11,7 +11,7 @@ from ..choice.base import Derivatives
 from ..choice.tabular import TabularEvaluation
 from ..kernels import hidden
 from ..kernels.jit import Array
-from .crowd import Crowd, Mixed
+from .crowd import Crowd, Mixed, evaluated, log_prior_of
 from .intentions import Intentions, Smoothed
 from .model import Model
 from .objective import Evaluated, Objective
@@ -73,14 +73,13 @@ class SwitchingObjective(Crowd):
 
     def at(self, point: Array, rough: float = 0.0) -> Switched | None:
         points, chain = self.split(point)
-        found = [objective.at(own) for objective, own in zip(self.objectives, points, strict=True)]
-        members = [member for member in found if member is not None]
-        if len(members) < self.count or np.abs(chain).max() > 30:
+        members = evaluated(self.objectives, points)
+        if members is None or np.abs(chain).max() > 30:
             return None
         smoothed = self.population.smooth(self._own(chain), [member.evaluation for member in members], self.demos)
         weights = self.demos.weights
         total = float(smoothed.by_episode @ weights)
-        log_prior = sum(member.value - member.log_likelihood for member in members) - self.precision @ chain**2 / 2
+        log_prior = log_prior_of(members) - self.precision @ chain**2 / 2
         parts = self.objectives, members, weights, smoothed.by_episode, smoothed.beliefs.T, smoothed
         return Switched(point, total + log_prior, total, *parts)
 

@@ -41,7 +41,8 @@ def _causes(blend: Blend, names: list[str], own: int | None) -> str:
         if share < 0.2:
             continue
         causes["the action"] |= ACTION in pool.facts and len(blend.strengths) > 1
-        causes |= {"its own value": True} if STRETCH in pool.facts or own in columns else {}
+        if STRETCH in pool.facts or own in columns:
+            causes["its own value"] = True
         others = [repr(names[column]) for column in columns if column != own]
         causes |= dict.fromkeys(["the whole state"] if len(others) > 2 else others, True)
     found = [cause for cause, matters in causes.items() if matters]
