@@ -250,3 +250,12 @@ def test_the_deer_like_forest(data):
     assert result.converged and result.intervals()["low"][0] > 0
     again = fit(result.simulate(200, seed=0), reach=result.to_dict()["reach"], **options)
     assert np.abs((values(again) - values(result)) / list(again.std_errors.values())).max() < 3
+
+
+def test_a_track_with_a_gap_keeps_its_animals_names():
+    x, y = np.cumsum(np.random.default_rng(0).integers(-1, 2, (2, 400)), axis=1) % 6 + 0.5
+    step = np.arange(400)
+    track = pl.DataFrame({"episode": step // 50, "person": step // 100, "step": step, "x": x, "y": y})
+    options = {"bins": {"x": 1, "y": 1}, "reach": 8, "discount": 0, "use": "step_length", "random": "step_length"}
+    result = ulterior.fit(track.filter(step != 20), **options)
+    assert result.expected_weights["person"].to_list() == [0, 1, 2, 3]

@@ -29,7 +29,8 @@ class Design(NamedTuple):
         if self.frequency is None:
             return self
         person = None if self.person is None else np.unique(self.person[episodes], return_inverse=True)[1]
-        return Design(self.frequency[episodes], person, self.scale)
+        people = None if self.people is None else self.people.gather(episodes)
+        return Design(self.frequency[episodes], person, self.scale, people)
 
     def counts(self, weights: Array) -> Array:
         """By episode: how many it stands for in the sample."""
