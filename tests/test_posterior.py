@@ -155,6 +155,13 @@ def test_a_faultless_ranking_gives_a_direction(aimless):
     assert result.converged and "without fault" in result.warnings[0] and result.std_errors["f0"] is None
 
 
+def test_a_faultless_ranking_gets_no_intervals_from_the_bootstrap(aimless):
+    world, truth, demos, totals = aimless
+    order = np.argsort(totals @ list(truth.values()))
+    result = fit(demos, world, preferences={"better": order[30:], "worse": order[:30]}, bootstrap=20)
+    assert "no bootstrap intervals" in result.warnings[1] and result.intervals()["low"].is_null().all()
+
+
 def test_suggested_pairs_teach_more_than_random_ones(aimless):
     world, truth, demos, totals = aimless
     table = compared(totals @ list(truth.values()), 40, 3)

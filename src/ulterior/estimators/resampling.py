@@ -131,6 +131,8 @@ class Bootstrap:
         demos.weighted(demos.weights)  # A known policy refuses here.
         if demos.design.size(demos.weights) < 5:
             raise InputError("The bootstrap resamples whole episodes, or people, and needs at least five.")
+        if estimate.model.prior != model.prior:  # Every draw would come to rest against it, and so look sure.
+            return estimate.noting("There are no bootstrap intervals, since only a prior bounds the weights.")
         require_memory(24.0 * count * len(model.named.names), f"{count:,} bootstrap draws", "Ask for fewer.")
         progress(f"{count} bootstrap draws")
         run = partial(_refitted_draws, estimator, model, demos, len(estimate.named_values), self.seed)
