@@ -31,6 +31,7 @@ from .estimators.resampling import Bootstrap, Check, Folds
 from .estimators.settling import settled
 from .estimators.spreads import RandomWeights
 from .estimators.unseen import moves_unseen
+from .machine import require_memory
 from .models.model import Model, Prior
 from .options import Options, Progress, quiet, split_names
 from .rewards.base import LinearReward, Reward
@@ -70,6 +71,10 @@ def assemble(source: DemosLike, options: Options, reader: Reader, progress: Prog
     if "preferences" in options:
         with_choices = choices_count(options)
         demos = Preferences.of(demos, reader(options.take("preferences"), "preferences"), with_choices)
+        job = f"The errors of {len(reward.names):,} weights from {len(demos.weights):,} comparisons"
+        require_memory(
+            40.0 * len(reward.names) * len(demos.weights), job, "Use fewer features, or fewer `preferences`."
+        )
     if not demos.mass:
         raise InputError("The demonstrations hold no decision: every episode or trip is a single place.")
     estimator = _estimator(reward, demos, options, reader)

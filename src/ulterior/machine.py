@@ -37,7 +37,11 @@ def memory_limit() -> int:
     if sys.platform != "win32":
         import resource
 
-        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+        limits.append(resource.getrlimit(resource.RLIMIT_DATA)[0])
+        addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
+        if addresses > 0:  # Libraries and threads reserve over a gigabyte of those, which no array can then have.
+            held = psutil.Process().memory_info()
+            limits.append(max(addresses - (held.vms - held.rss), 1))
     return min(limit for limit in limits if limit > 0)
 
 

@@ -19,7 +19,6 @@ from .sources import NEXT, Featured, Scope
 from .tables import key
 
 MOST_FEATURES = 1000
-_FEWER = "Leave columns out with `use`, or try `reward='tabular'`."
 _PLAIN = re.compile(r"[^\W\d]\w*")
 
 
@@ -151,6 +150,7 @@ class Features:
         unused = [name for name in categories if key(name) not in map(key, selection.mentions)]
         if unused:
             raise InputError(f"`categories` names {listing(unused)}, which the fit does not use.")
+        _require_room(len(selection.columns), world)  # Looking at each item takes long in so large a world.
         levels, products = {}, []
         for column in selection.columns:
             if column not in selection.formulas:
@@ -174,7 +174,7 @@ class Features:
         """Features × moves."""
         world, selection = self.world, self.selection
         count = len(selection.terms)
-        require_memory(24 * count * world.moves, f"{count:,} features of {world.moves:,} moves", _FEWER)
+        _require_room(count, world)
         values = np.empty((count, world.moves))
 
         def fill(column: str) -> None:
@@ -230,13 +230,18 @@ def _without_redundant_bases(features: Features) -> Selection:
     return replace(selection, whole=tuple(column for column in selection.whole if column not in lost))
 
 
+def _require_room(count: int, world: Featured) -> None:
+    job = f"{count:,} features of {world.moves:,} moves"
+    require_memory(24.0 * count * world.moves, job, "Name fewer in `use`, or fit less data.")
+
+
 def _refuse_too_many(selection: Selection) -> None:
     count = len(selection.terms)
     if count > MOST_FEATURES:
         widest = max(selection.columns, key=lambda column: len(selection.levels.get(column, "")))
         raise InputError(
             f"There are {count:,} features, {len(selection.rows_of(widest)):,} of them from column "
-            f"{widest!r}; the limit is {MOST_FEATURES:,}. {_FEWER}"
+            f"{widest!r}; the limit is {MOST_FEATURES:,}. Leave columns out with `use`, or try `reward='tabular'`."
         )
 
 

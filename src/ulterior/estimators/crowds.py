@@ -10,6 +10,7 @@ import polars as pl
 
 from ..errors import FitError, InputError
 from ..kernels.jit import Array
+from ..machine import require_memory
 from ..models.crowd import Crowd, Mixed
 from ..models.model import Model
 from ..models.objective import Objective
@@ -36,6 +37,14 @@ def require_people(demos: Demonstrations, option: str, least: int = 2) -> None:
     sampling = demos.weights / design.counts(demos.weights)
     if not np.allclose(design.pooled(sampling) / design.panel, sampling):
         raise InputError(f"With `{option}`, a person has one reward, so all of their episodes need the same 'weight'.")
+
+
+def require_room(demos: Demonstrations, option: str, count: int, for_demos: float) -> None:
+    """Each of `count` members plans for itself, and takes some bytes more `for_demos`."""
+    world = demos.world
+    job = f"{count} {option}, for {world.moves:,} moves and {demos.lengths.sum():,} decisions,"
+    remedy = f"Ask for fewer `{option}`, or fit less data."
+    require_memory(count * (world.planning_bytes * world.moves + for_demos), job, remedy)
 
 
 @dataclass(frozen=True)

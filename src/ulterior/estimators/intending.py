@@ -13,7 +13,7 @@ from ..models.switching import SwitchingObjective
 from ..options import Progress
 from ..worlds.base import Demonstrations
 from ..worlds.tabular.demos import Demos
-from .crowds import Pooled, ascend, by_gradients, concluded, repeated, scattered, with_effects
+from .crowds import Pooled, ascend, by_gradients, concluded, repeated, require_room, scattered, with_effects
 from .estimate import Estimate, Estimator
 
 _SWITCHING = 0.05  # the chance at each step that a fit starts from
@@ -39,6 +39,7 @@ class Switching(Estimator):
                 "`intentions` needs policies that hold at every step: `method='causal'`, a given discount, "
                 "and no horizon."
             )
+        require_room(demos, "intentions", max(self.counts), 64.0 * demos.lengths.sum())
         pooled = Pooled.fit("intentions", self.alike, model, demos, progress)
         places = len(demos.world.base.states) if self.by_state else 0
         return pooled.best_held_out(

@@ -13,14 +13,14 @@ from ..choice.base import DISCOUNT
 from ..data.features import Selection
 from ..errors import FitError, InputError
 from ..kernels.jit import Array
-from ..models.crowd import Mixed
+from ..models.crowd import Mixed, scores_size
 from ..models.mixture import MixtureObjective
 from ..models.model import Model
 from ..models.objective import Evaluated, Objective
 from ..models.population import Kinds
 from ..options import Progress
 from ..worlds.base import Demonstrations
-from .crowds import Attempt, Pooled, by_gradients, concluded, repeated, require_people, with_effects
+from .crowds import Attempt, Pooled, by_gradients, concluded, repeated, require_people, require_room, with_effects
 from .estimate import Estimate, Estimator
 from .newton import line_search, maximise, newton_step
 
@@ -95,7 +95,10 @@ class Mixture(Estimator):
         return self.alike.rule
 
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
-        require_people(demos, "kinds", max(self.counts))
+        most = max(self.counts)
+        require_people(demos, "kinds", most)
+        coordinates = most * model.width if model.reward.is_named else 1  # Effects are fitted without scores.
+        require_room(demos, "kinds", most, scores_size(len(demos.weights), coordinates))
         kinds = Kinds(2, self.terms).among(demos)
         if kinds.traits is not None:
             _refuse_idle_traits(kinds, demos)

@@ -98,6 +98,7 @@ class Posterior(Estimator):
         if not 0 < size <= MOST_PARAMETERS:
             raise InputError(f"`posterior` takes from 1 to {MOST_PARAMETERS:,} free parameters, not {size:,}.")
         require_memory(40.0 * self.draws * model.width, f"{self.draws:,} draws", "Ask for fewer.")
+        require_memory(80.0 * size**2, f"A posterior of {size:,} parameters", "Use a reward with fewer.")
         penalty = 0.0 if model.reward.is_named else self.penalty or EFFECT_SPREAD**-2
         model = replace(model, prior=Prior(model.prior.ridge or WEIGHT_SPREAD**-2, penalty))
         objective = Objective(model, demos)

@@ -134,7 +134,10 @@ class RandomWeights(Estimator):
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
         require_people(demos, "random")
         single = Objective(model, demos)
-        surface, pooled = RandomObjective(self._model(model), single), climb(single, 100, progress, loose=True).point
+        surface = RandomObjective(self._model(model), single)
+        # The first nodes are always checked against the next, so a lack of memory for those is found out now.
+        surface.with_population(replace(surface.population, fineness=1))
+        pooled = climb(single, 100, progress, loose=True).point
         sizes = np.abs(single.values(pooled)[surface.population.slots]) * surface.scale
         spreads = np.where(surface.population.is_lognormal, 0.5, np.maximum(sizes / 2, 0.1))
         point, taken = np.append(pooled, spreads[surface.free]), 0

@@ -107,6 +107,11 @@ class Crowd(Surface[Mixed]):
         return found._replace(outer_product=None)
 
 
+def scores_size(episodes: int, coordinates: int) -> float:
+    """The bytes that the derivatives of a `Mixing` take, for each member."""
+    return 32.0 * episodes * coordinates
+
+
 class Mixing(Crowd):
     """Each person is one member throughout."""
 

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from ..choice.base import Derivatives
 from ..kernels.jit import Array
 from ..machine import require_memory
-from .crowd import Mixed, Mixing, evaluated
+from .crowd import Mixed, Mixing, evaluated, scores_size
 from .model import Model, Prior
 from .objective import Objective
 from .random import Random
@@ -32,8 +32,8 @@ class RandomObjective(Mixing):
         self.node = node or self._node()
         self.roughest = 0.0 if self.node.is_expanded else 0.1
         count = len(population.nodes[1])
-        size = 8 * count * (3 * model.reward.world.moves + 4 * len(self.demos.weights) * (self.width + len(self.free)))
-        require_memory(size, f"Integrating over {count:,} sets of weights", "Make fewer of them `random`.")
+        by_node = 24 * model.reward.world.moves + scores_size(len(self.demos.weights), self.width + len(self.free))
+        require_memory(count * by_node, f"Integrating over {count:,} sets of weights", "Make fewer of them `random`.")
 
     def _node(self) -> Objective:
         """One objective serves all the nodes. The prior is on the means, and a mean that is fixed still varies."""

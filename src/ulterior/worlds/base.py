@@ -336,6 +336,7 @@ class BaseWorld(Featured, ABC):
     where: ClassVar[str] = "in a world of your own"
     units: ClassVar[tuple[str, str]] = ("move", "place")  # what `per` calls a move, and the place that it belongs to
     constant: ClassVar[str] = "constant"  # the built-in feature that is 1 for every move
+    planning_bytes: ClassVar[int] = 400  # about what each reward that is fitted takes, for each move
 
     notes: tuple[str, ...] = ()
 

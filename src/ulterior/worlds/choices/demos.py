@@ -16,6 +16,7 @@ from ...data.steps import read_steps
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array, ranges
+from ...machine import require_memory
 from ..base import Demonstrations, common_fields
 from .sets import ChoiceSets
 
@@ -120,6 +121,8 @@ def _from_wide(table: Table, menu: Table | None) -> Listed:
         raise episodes.error(codes.argmin(), f"action {taken(codes.argmin())} is not among {listing(labels)}.")
     if count > max(50, len(table) / 10) and menu is None:
         raise InputError(f"{table.name} has {count:,} different actions. List them in `features`, or use long format.")
+    job = f"{len(table):,} choices among {count:,} actions"
+    require_memory(50.0 * len(table) * count, job, "Fit fewer choices, or list only those on offer, in long format.")
     bounds = np.arange(len(table) + 1) * count
     action = Ids(labels, np.tile(np.arange(count, dtype=np.int32), len(table)))
     return Listed(episodes, table.take(np.repeat(np.arange(len(table)), count)), bounds, action, bounds[:-1] + codes)

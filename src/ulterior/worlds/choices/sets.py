@@ -33,6 +33,7 @@ class ChoiceSets(BaseWorld):
 
     name = "choices"
     where = "on choices with no dynamics"
+    planning_bytes = 32
 
     def __post_init__(self) -> None:
         # Kernels do not check their indices, so a damaged file must stop here.

@@ -10,10 +10,12 @@ from scipy.sparse.linalg import LinearOperator, gmres
 from ...data.tables import key
 from ...errors import FitError, InputError
 from ...kernels.jit import Array
+from ...machine import require_memory
 from .streets import Streets
 
 TOLERANCE = 1e-9
 _MOST_STEPS = 200
+_BASIS = 60  # the most vectors of flows that GMRES holds
 
 
 class Equilibrium(NamedTuple):
@@ -57,11 +59,14 @@ def _newton_step(load: Callable[[Array], Array], flows: Array, loaded: Array, ac
         return direction - (load(flows + step * direction) - loaded) / step
 
     jacobian = LinearOperator((len(flows),) * 2, times, dtype=float)
-    return gmres(jacobian, loaded - flows, rtol=accuracy, restart=60, maxiter=1)[0]
+    return gmres(jacobian, loaded - flows, rtol=accuracy, restart=_BASIS, maxiter=1)[0]
 
 
 def settle(load: Callable[[Array], Array], start: Array, tolerance: float = TOLERANCE) -> tuple[Array, float]:
     """Flows that `load` gives back, and their gap. Newton's method needs only one loading for each product."""
+    require_memory(
+        8.0 * (_BASIS + 15) * len(start), f"An equilibrium on {len(start):,} links", "Use a smaller network."
+    )
 
     def loading(flows: Array) -> Array:
         return load(np.maximum(flows, 0))

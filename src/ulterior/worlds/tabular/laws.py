@@ -15,6 +15,7 @@ from ...data.tables import key
 from ...errors import InputError
 from ...kernels.interning import Interner
 from ...kernels.jit import Array, pointers, ranges
+from ...machine import require_memory
 from .motion.learning import Arrivals
 from .motion.space import Column, Space
 from .process import Process
@@ -170,6 +171,8 @@ def lawful(laws: Mapping[int, Law], world: Process, rows: Array) -> Arrivals:
             continue
         starts = pointers(pair, world.moves)
         counts = np.diff(starts)[arrivals.pair]
+        job = f"The {counts.sum():,} outcomes that the laws give together"
+        require_memory(24.0 * counts.sum() * (rows.shape[1] + 3), job, "Give the laws in `next` fewer outcomes.")
         entries = ranges(starts[arrivals.pair], counts)
         arrivals = arrivals.take(np.repeat(np.arange(len(counts)), counts), chance[entries])
         arrivals.rows[:, place] = values[entries]

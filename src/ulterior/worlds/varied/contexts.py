@@ -15,6 +15,7 @@ from ...data.sources import Rows, Scope
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array
+from ...machine import require_memory
 
 MOST_CONTEXTS = 5000
 # Along each continuous attribute, as far as is needed. Two give no negative share, which an optimiser that starts
@@ -74,6 +75,8 @@ def _interpolation(values: Array, count: int) -> tuple[Array, Array]:
 
 
 def _on_nodes(frame: pl.DataFrame, smooth: list[str], groups: list[Array], count: int) -> Contexts:
+    job = f"Interpolating {len(frame):,} episodes between {count ** len(smooth):,} rewards"
+    require_memory(64.0 * len(frame) * count ** len(smooth), job, "Round the attributes, or fit fewer episodes.")
     rows, members = [], []
     for episodes in groups:
         grids = [_interpolation(frame[name].to_numpy()[episodes], count) for name in smooth]
