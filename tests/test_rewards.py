@@ -170,3 +170,12 @@ def test_a_reward_carries_to_a_world_with_more_actions_by_feature_name(grid):
     assert_allclose(moved.rewards().filter(action="rest")["reward"], result.reward[::4])
     with pytest.raises(InputError, match="no feature column 'f1'"):
         result.on(ulterior.World.from_tables(moves, features.drop("f1")))
+
+
+def test_one_episode_chooses_its_penalty_from_its_own_pieces():
+    world = ulterior.worlds.gridworld(6, features=0, discount=0.9)
+    nearly_aimless = ulterior.plan(world, 0.1 * np.random.default_rng(0).normal(size=world.moves))
+    one, others = nearly_aimless.simulate(1, steps=500, seed=0), nearly_aimless.simulate(20, steps=500, seed=1)
+    chosen, given = ulterior.fit(one, world), ulterior.fit(one, world, penalty=1)
+    assert not chosen.warnings
+    assert chosen.score(others).log_likelihood > given.score(others).log_likelihood + 100

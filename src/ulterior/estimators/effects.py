@@ -16,6 +16,7 @@ from .lbfgs import Climb, lbfgs
 from .likelihood import LinearStart, draw_folds, noting_perfection
 
 PENALTIES = 10.0 ** np.arange(2.5, -2.1, -0.5)
+_FOLDS = 5
 
 
 def curvature_by_effect(reward: TabularReward, tally: Array) -> Array:
@@ -55,21 +56,26 @@ class Effects(Estimator):
 
         point = objective.coordinates.point(linear.values)
         penalty, notes, rows = self.penalty, linear.notes, []
-        fold_of = draw_folds(demos, 5, self.seed)
+        parts, fold_of = demos, draw_folds(demos, _FOLDS, self.seed)
+        # One episode, or one person's, is cut up where its decisions do not depend on each other.
+        if not penalty and fold_of.max() < 1 and self.rule == "causal":
+            parts = demos.in_pieces(_FOLDS)
+            fold_of = draw_folds(parts, _FOLDS, self.seed)
         if not penalty and fold_of.max() < 1:
             penalty = 1.0
-            notes += ("With one episode none can be held out, so the penalty is 1. Choose it with `penalty`.",)
+            notes += ("No episode or person can be held out, so the penalty is 1. Choose it with `penalty`.",)
         if not penalty:
             # One fold of many episodes is enough to tell; with few, the choice needs them all.
             count = min(fold_of.max() + 1, -(-300 // np.count_nonzero(fold_of == 0)))
-            training = [objective.weighted(demos.weights * (fold_of != fold)) for fold in range(count)]
+            divided = objective if parts is demos else objective.on(parts)
+            training = [divided.weighted(parts.weights * (fold_of != fold)) for fold in range(count)]
             points, best = [point] * count, -np.inf
             for candidate in PENALTIES * unit:
                 score = 0.0
                 for fold in range(count):
                     position = climb(training[fold], points[fold], candidate, 1e-2).position
                     points[fold] = position.point
-                    score += float(position.evaluation.by_episode @ (demos.weights * (fold_of == fold)))
+                    score += float(position.evaluation.by_episode @ (parts.weights * (fold_of == fold)))
                 rows.append((candidate, score))
                 if score > best:
                     best, point, penalty = score, points[0], float(candidate)
