@@ -320,3 +320,11 @@ def test_each_is_saved_and_works_with_the_other_commands(run, two_kinds, options
 def test_what_cannot_be_done_is_refused(two_kinds, options, message):
     with pytest.raises(InputError, match=message):
         fit(two_kinds[1], two_kinds[0], **options)
+
+
+def test_a_mean_held_at_zero_is_integrated_like_one_beside_it():
+    world, rng = ulterior.worlds.gridworld(6, features=2, discount=0.9), np.random.default_rng(0)
+    plans = (ulterior.plan(world, {"f0": rng.normal(0, 2), "f1": -0.5}) for _ in range(60))
+    demos = pl.concat(plan.simulate(1, steps=25, seed=i).with_columns(episode=i) for i, plan in enumerate(plans))
+    at, beside = (ulterior.fit(demos, world, random="f0", fix={"f0": mean}) for mean in (0, 1e-9))
+    assert at.parameters["sd(f0)"] == pytest.approx(beside.parameters["sd(f0)"], abs=1e-5)

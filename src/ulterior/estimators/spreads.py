@@ -120,9 +120,8 @@ class RandomWeights(Estimator):
             population = replace(population, fineness=population.fineness + 1)
             if population.fineness == _FOCUSED and surface.population.is_grid and population.limit is None:
                 foci = _foci(surface, position.point)
-                population = (
-                    replace(population, fineness=1, foci=foci) if any(foci) and not population.foci else population
-                )
+                if not population.foci and any(focus is not None for focus in foci):
+                    population = replace(population, fineness=1, foci=foci)
             finer = surface.with_population(population)
             trial = finer.at(position.point)
             change = np.inf if trial is None else abs(trial.value - value)
