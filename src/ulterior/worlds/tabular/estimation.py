@@ -6,18 +6,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
-import scipy.sparse as sp
 
 from ...data.expressions import mentioned
 from ...data.labels import find, union
 from ...data.tables import Table, key
 from ...errors import InputError
-from ...kernels.dynamics import Dynamics
 from ...kernels.interning import Interner
 from ...kernels.jit import Array
 from .coding import Coding, States, all_labels, parts_for
-from .growth import Blueprint, Seeds, Transitions, grow
-from .laws import Called, Held, Law, LawFunction, Written, lawful
+from .growth import Blueprint, Seeds, grow
+from .laws import Called, Held, Law, LawFunction, Written
 from .log import Log, Walked, walked
 from .motion.account import account
 from .motion.axes import Axis
@@ -271,29 +269,14 @@ def check_laws(world: Process, given: Given, log: Log) -> None:
     refuse_broken_laws(blueprint, rows, log, steps, log.action.among(world.actions)[steps.rows])
 
 
-class Recounter:
-    """Estimates a world's dynamics again, for the same pairs, with other weights on the steps that it has seen."""
-
-    def __init__(self, world: Process) -> None:
-        assert world.motion is not None and world.seen is not None
-        self.world, self.seen, parts = world, world.seen, _real_parts(world)
-        learning = world.motion.learning
-        space = Space(parts, world.coding.widths) if learning is None else learning.space
-        given = Given([], dict.fromkeys(world.motion.laws), {})
-        blueprint, self.rows = given.blueprint(space, world.coding, world.actions, world), space.rows(parts)
-        if learning is None:
-            seeds = _own_seeds(world, self.rows)
-            learning = _learning(blueprint, given, seeds, _remembered(world, self.rows)).opened_by((), True)
-        self.learning = learning
-        self.lawful = lawful(blueprint.laws, world, self.rows)
-
-    def __call__(self, weight: Array) -> Dynamics:
-        world, seen, learning = self.world, self.seen, self.learning.reweighted(weight)
-        found = Transitions(self.rows.shape[1], learning, is_closed=True)
-        found.states.add(self.rows)
-        arrivals = self.lawful._replace(rows=self.lawful.rows.copy())
-        found.add(world.state_of, world.action_of, learning.moved(self.rows[world.state_of], world.action_of, arrivals))
-        dynamics, _ = found.dynamics(world.end >= 0)
-        # A step that is left out stays possible, so that its episode can still be followed and ends as it did.
-        traces = sp.csr_array((np.full(len(seen.pair), 1e-14), (seen.pair, seen.following)), dynamics.matrix.shape)
-        return Dynamics.of(dynamics.first, dynamics.matrix + traces, dynamics.pools)
+def as_estimated(world: Process) -> tuple[Blueprint, Array, Learning]:
+    """The laws that a world's transitions hold, its states as rows, and what was learned of the other columns."""
+    assert world.motion is not None
+    parts, learning = _real_parts(world), world.motion.learning
+    space = Space(parts, world.coding.widths) if learning is None else learning.space
+    given = Given([], dict.fromkeys(world.motion.laws), {})
+    blueprint = given.blueprint(space, world.coding, world.actions, world)
+    rows = space.rows(parts)
+    if learning is None:
+        learning = _learning(blueprint, given, _own_seeds(world, rows), _remembered(world, rows)).opened_by((), True)
+    return blueprint, rows, learning

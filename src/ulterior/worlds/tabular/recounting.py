@@ -3,14 +3,39 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from ...choice.tabular import Decisions
 from ...errors import FitError
+from ...kernels.dynamics import Dynamics
 from ...kernels.jit import Array
 from ..dealing import dealt
-from .estimation import Recounter
+from .estimation import as_estimated
+from .growth import Transitions
 from .history import lift, remembering
+from .laws import lawful
 from .process import Process
+
+
+class _Recounter:
+    """Estimates a world's dynamics again, for the same pairs, with other weights on the steps that it has seen."""
+
+    def __init__(self, world: Process) -> None:
+        assert world.seen is not None
+        self.world, self.seen = world, world.seen
+        blueprint, self.rows, self.learning = as_estimated(world)
+        self.lawful = lawful(blueprint.laws, world, self.rows)
+
+    def __call__(self, weight: Array) -> Dynamics:
+        world, seen, learning = self.world, self.seen, self.learning.reweighted(weight)
+        found = Transitions(self.rows.shape[1], learning, is_closed=True)
+        found.states.add(self.rows)
+        arrivals = self.lawful._replace(rows=self.lawful.rows.copy())
+        found.add(world.state_of, world.action_of, learning.moved(self.rows[world.state_of], world.action_of, arrivals))
+        dynamics, _ = found.dynamics(world.end >= 0)
+        # A step that is left out stays possible, so that its episode can still be followed and ends as it did.
+        traces = sp.csr_array((np.full(len(seen.pair), 1e-14), (seen.pair, seen.following)), dynamics.matrix.shape)
+        return Dynamics.of(dynamics.first, dynamics.matrix + traces, dynamics.pools)
 
 
 class Recounting:
@@ -18,7 +43,7 @@ class Recounting:
         base, past = world.base, world.past
         if base.seen is None or base.motion is None or decisions.pair is None:
             raise FitError("the model file does not hold the transitions that they were estimated from")
-        self.world, self.seen, self.weights, self.recount = world, base.seen, weights, Recounter(base)
+        self.world, self.seen, self.weights, self.recount = world, base.seen, weights, _Recounter(base)
         pair, following = decisions.pair, decisions.following
         if past is not None:
             pair, following = past.pair[pair], np.where(following < 0, -1, past.state[following])
