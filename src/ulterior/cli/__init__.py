@@ -1,5 +1,7 @@
 """The command line. Its modules import the library only inside a command, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -35,6 +37,10 @@ for panel, commands in {
 
 def main() -> None:
     """Exit status: 0 done, 1 no trustworthy fit, 2 bad input or usage."""
+    # Importing Numba leaves half a million objects that last to the end. Searching those for garbage, again and again
+    # and then at exit, would take a quarter of a small fit's time. Young garbage is still collected.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack a letter of ours, or of the user's labels.
             stream.reconfigure(errors="backslashreplace")

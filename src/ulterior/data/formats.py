@@ -241,7 +241,7 @@ def _without_filler(table: Table) -> Table:
     is_text = [dtype == pl.String for dtype in frame.dtypes]
     filler = np.zeros(len(table), bool)
     # Each shows in one column, which spares most tables a look at the others.
-    if last.null_count() or (is_text[-1] and (last.str.starts_with(" ") | (last == "")).any()):
+    if last.null_count() or (is_text[-1] and (last < "!").any()):  # Blank text sorts before any other.
         filler |= _in_every(
             column.str.strip_chars().fill_null("") == "" if text else column.is_null()
             for column, text in zip(frame, is_text, strict=True)

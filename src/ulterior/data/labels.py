@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from ..errors import InputError, listing
-from ..kernels.jit import Array, gather, gather_into, kernel
+from ..kernels.jit import Array, gather, gather_into, in_place
 
 # A spreadsheet runs text that starts like this, so CSV output puts an apostrophe in front.
 FORMULA = r"[=@\t\r]|[-+].*[A-DF-Za-df-z(=!]"
@@ -39,18 +39,7 @@ class Ids(NamedTuple):
         return repr(str(self.labels[int(self.codes[row])]))
 
 
-def _as_integers(text: pl.Series) -> pl.Series | None:
-    """The integers, if they print as the very same text: 007 is not 7."""
-    if not all(value is None or value.lstrip("-").isdigit() for value in text.head(20)):
-        return None
-    column = pl.col("text")
-    padded = column.str.starts_with("0") & (column.str.len_bytes() > 1)
-    odd = padded | column.str.starts_with("+") | column.str.starts_with("-0")
-    result = pl.LazyFrame({"text": text}).select(column.cast(pl.Int64, strict=False), odd=odd).collect()
-    return None if result["text"].null_count() > text.null_count() or result["odd"].any() else result["text"]
-
-
-@kernel
+@in_place
 def _mark(values: Array, low: int, present: Array, codes: Array) -> None:
     for i in range(len(values)):
         codes[i] = values[i] - low
@@ -80,6 +69,20 @@ def _encode_integers(values: pl.Series) -> Ids:
     return Ids(known.labels, codes)
 
 
+def _encode_digits(text: pl.Series) -> Ids | None:
+    """As integers, if they print as the very same text. Any other spelling is longer: 007 is not 7."""
+    if not all(value is None or value.lstrip("-").isdigit() for value in text.head(20)):
+        return None
+    column = pl.col("text")
+    integers = pl.LazyFrame({"text": text}).select(column.cast(pl.Int64, strict=False)).collect().to_series()
+    if integers.null_count() > text.null_count():
+        return None
+    ids = _encode_integers(integers)
+    printed = np.append(ids.labels.cast(pl.String).str.len_bytes().to_numpy(), 0).astype(np.uint8)
+    written = pl.LazyFrame({"text": text}).select(column.str.len_bytes().cast(pl.UInt64).sum()).collect().item()
+    return ids if gather(printed, ids.codes).sum() == written else None
+
+
 def _encode_text(values: pl.Series) -> Ids:
     def code(labels: pl.Series) -> pl.Series:
         codes = pl.col("text").cast(pl.Enum(labels), strict=False).to_physical().cast(pl.Int32)
@@ -103,9 +106,9 @@ def encode(values: pl.Series) -> Ids:
     if values.dtype.is_integer() and values.dtype not in (pl.UInt64, pl.Int128):
         return _encode_integers(values.cast(pl.Int64))
     values = values.dt.to_string() if values.dtype == pl.Duration else values.cast(pl.String)
-    integers = _as_integers(values)
+    integers = _encode_digits(values)
     if integers is not None:
-        return _encode_integers(integers)
+        return integers
     raw = _encode_text(values)
     if not raw.labels.str.contains(r"^(\s|'|$)|(\s|\.0+)$").any():
         return raw
@@ -152,7 +155,8 @@ def twins(labels: pl.Series) -> list[list[int]]:
 
 def turnovers(values: pl.Series) -> pl.Series:
     """For each row but the last: whether the next one differs."""
-    return values[1:].ne_missing(values[:-1])
+    column = pl.col("values")
+    return pl.LazyFrame({"values": values}).select(column.ne_missing(column.shift())).collect().to_series()[1:]
 
 
 def as_category(labels: pl.Series) -> pl.Series:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Array, Index, Span, helper, inline, kernel
+from .jit import Array, Index, Span, helper, in_place, inline, kernel
 from .lanes import at, exp, load, put, row, spread, store
 
 Rows = tuple[Array, Array, Array]
@@ -31,7 +31,7 @@ def exponentiate(x: Array, start: Index, stop: Index) -> None:
         store(at(x, i), stop - i, exp(load(at(x, i), stop - i)))
 
 
-@kernel
+@in_place
 def expected_q(rows: Rows, weights: Array, reward: Array, after: Array, q: Array, span: Span) -> None:
     """Q = r + γ E[V′]."""
     first, indptr, indices = rows
@@ -39,7 +39,7 @@ def expected_q(rows: Rows, weights: Array, reward: Array, after: Array, q: Array
         put(q, pair, _expect(indptr, indices, weights, pair, after) + reward[pair])
 
 
-@kernel
+@in_place
 def optimistic_q(rows: Rows, chances: Array, reward: Array, after: Array, q: Array, weights: Array, span: Span) -> None:
     """Q = r + log E[exp V′], and each outcome's share of that mean."""
     first, indptr, indices = rows
@@ -62,7 +62,7 @@ def optimistic_q(rows: Rows, chances: Array, reward: Array, after: Array, q: Arr
         q[pair] += math.log(mean)
 
 
-@kernel
+@in_place
 def soften(first: Array, q: Array, values: Array, policy: Array, span: Span) -> None:
     """V = logsumexp Q and π = exp(Q − V); a terminal state is worth 0."""
     for s in range(span[0], span[1]):
@@ -82,7 +82,7 @@ def soften(first: Array, q: Array, values: Array, policy: Array, span: Span) -> 
         values[s] += math.log(mass)
 
 
-@kernel
+@in_place
 def harden(first: Array, q: Array, values: Array, policy: Array, slack: float, span: Span) -> None:
     """V = max Q, and a policy that takes it. The action in `policy` stays unless beaten by `slack`."""
     for s in range(span[0], span[1]):
@@ -96,7 +96,7 @@ def harden(first: Array, q: Array, values: Array, policy: Array, slack: float, s
             values[s], policy[chosen] = q[chosen], 1.0
 
 
-@kernel
+@in_place
 def push(rows: Rows, weights: Array, policy: Array, mass: Array, flow: Array, after: Array, span: Span) -> None:
     """Add π · mass to `flow`, then add that flow's outcomes to `after`."""
     first, indptr, indices = rows
@@ -108,7 +108,7 @@ def push(rows: Rows, weights: Array, policy: Array, mass: Array, flow: Array, af
                     after[indices[entry]] += weights[entry] * flow[pair]
 
 
-@kernel
+@in_place
 def average(first: Array, policy: Array, by_pair: Array, by_state: Array) -> None:
     """The mean under the policy, in each state."""
     for s in range(len(first) - 1):
@@ -151,7 +151,7 @@ def chain_pattern(rows: Rows) -> tuple[Array, Array, Array, Array]:
     return starts, columns[: starts[n]], diagonal, slots
 
 
-@kernel
+@in_place
 def chain_values(
     rows: Rows, slots: Array, starts: Array, weights: Array, policy: Array, values: Array, span: Span
 ) -> None:
@@ -212,7 +212,7 @@ def tangents(
                     _add_outer(matrix, dq, spare, blocks, luck[pair] * weights[entry])
 
 
-@kernel
+@in_place
 def advantages(
     rows: Rows, weights: Array, features: Array, after: Array, now: Array, seen: Seen, span: Span, result: Array
 ) -> None:

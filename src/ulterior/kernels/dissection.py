@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..machine import require_memory
-from .jit import Array, cores, kernel, pointers
+from .jit import Array, cores, in_place, kernel, pointers
 
 OUT, IN = 0, 1
 MOST_PIVOTS = 48
@@ -64,12 +64,12 @@ def _order(pattern: sp.csr_array) -> Array:
     return np.asarray(pymetis.nested_dissection(adjacency)[0], np.int64)
 
 
-@kernel
-def _group(indptr: Array, indices: Array, order: Array, rank: Array, limit: int, work: Array) -> int:
+@in_place
+def _group(indptr: Array, indices: Array, order: Array, rank: Array, limit: int, work: Array) -> tuple[int, int]:
     """Build the elimination tree, and merge its vertices into fronts, numbered in postorder.
 
-    Fills work[0] with each rank's front and work[1] with each front's parent. Returns the number
-    of fronts, or −1 as soon as the factor passes `limit` entries.
+    Fills work[0] with each rank's front and work[1] with each front's parent. Returns the numbers of fronts and of
+    entries in the factor, and gives up as soon as those pass `limit`.
     """
     n = len(order)
     front, above, parent, mark, count, pivots, zeros, size = (
@@ -88,7 +88,7 @@ def _group(indptr: Array, indices: Array, order: Array, rank: Array, limit: int,
                     parent[j] = i
                 j = parent[j]
         if entries > limit:
-            return -1
+            return 0, entries
     fronts = 0
     for i in range(n):
         up, merged = parent[i], False
@@ -118,7 +118,7 @@ def _group(indptr: Array, indices: Array, order: Array, rank: Array, limit: int,
             free[front[up]] -= size[i]
             above[front[i]] = front[up]
         free[front[i]] = front[i]
-    return fronts
+    return fronts, entries
 
 
 @kernel
@@ -149,7 +149,7 @@ def _boundaries(
     return edge, boundary[:used], slot[:used], local
 
 
-@kernel
+@in_place
 def _lay_out(parent: Array, pivots: Array, size: Array, share: float, work: Array) -> int:
     """Give each front a stage, a task, its scratch space and its depth; return the space needed.
 
@@ -202,9 +202,12 @@ def dissect(tail: Array, head: Array, size: int, sparse: bool = True) -> Plan | 
     if not sparse:
         require_memory(16.0 * size**2, f"Iterating has stalled, and factorising {size:,} states", "Use fewer.")
         limit = size**2
-    fronts = _group(pattern.indptr.astype(np.int64), pattern.indices.astype(np.int64), order, rank, limit, work)
-    if fronts < 0:
+    fronts, entries = _group(
+        pattern.indptr.astype(np.int64), pattern.indices.astype(np.int64), order, rank, limit, work
+    )
+    if entries > limit:
         return None
+    require_memory(64.0 * entries, f"Factorising a graph of {size:,} places", "Use a smaller part of it.")
     regrouped = np.argsort(work[0], kind="stable")
     front, parent = work[0][regrouped], work[1, :fronts].copy()
     position = np.empty(size, np.int64)
@@ -216,7 +219,7 @@ def dissect(tail: Array, head: Array, size: int, sparse: bool = True) -> Plan | 
     tail, head = position[tail], position[head]
     owner = front[np.minimum(tail, head)]
     arcs, arc_start = np.argsort(owner, kind="stable"), pointers(owner, fronts)
-    sides = [_boundaries(first, child_start, children, arc_start, ends[arcs], limit) for ends in (head, tail)]
+    sides = [_boundaries(first, child_start, children, arc_start, ends[arcs], entries) for ends in (head, tail)]
     edges, boundaries, slots, (column, line) = zip(*sides, strict=True)
     edge, boundary = np.stack([edges[OUT], edges[IN] + edges[OUT][-1]]), np.concatenate(boundaries)
 

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from .dissection import IN, MOST_PIVOTS, OUT, Tree
-from .jit import Array, Index, helper, inline, kernel
+from .jit import Array, Index, helper, in_place, inline, kernel
 from .lanes import at, exp, larger, load, log, log_add, peak, put, row, spread, store, total
 
 # As NumPy integers, since Numba compiles a helper again for every literal that it is given.
@@ -290,7 +290,7 @@ def common_lengths(tree: Tree, origins: Array, destinations: Array) -> Array:
     return lengths
 
 
-@kernel
+@in_place
 def meet(
     algebra: Algebra, outward: Array, inward: Array, rows: Array, lengths: Array, span: Any, result: Array
 ) -> None:
@@ -358,7 +358,7 @@ def unlabel(
                 _multiply(algebra, (by_pivots, k), entries, (back, stride), k, rows, k)
 
 
-@kernel
+@in_place
 def merge_shared(algebra: Algebra, tree: Tree, side: int, end: int, shared: Array, adjoint: Array, widest: int) -> None:
     """Add to `adjoint` what `unlabel` set aside for the fronts above the next span's first `end`."""
     s = tree.front[end]
@@ -413,7 +413,7 @@ def descend(algebra: Algebra, tree: Tree, factor: Array, side: Index, s: int, x:
         _apply_closure(algebra, at(factor, tree.panel[_CLOSURE, s]), _ONE, k, x, start, k, temp)
 
 
-@kernel
+@in_place
 def substitute(algebra: Algebra, tree: Tree, factor: Array, side: int, x: Array, temp: Array) -> None:
     """Replace x, of shape (n,) or (n, 8), by (I − M)⁻¹ x (side IN) or (I − M)⁻ᵀ x (side OUT)."""
     for s in range(len(tree.parent)):

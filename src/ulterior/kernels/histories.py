@@ -21,11 +21,11 @@ def histories(indptr: Array, successors: Array, length: int, bytes_each: float =
     """For a graph in CSR form, remembering `length` earlier places."""
     degree = np.diff(indptr)
     counts: Array = np.ones(len(degree))
-    total = 0.0
+    total, remedy = 0.0, "Use a shorter one." if length > 1 else "Use a smaller world, or no history."
     for _ in range(length + 1):
         counts = np.bincount(successors, np.repeat(counts, degree), len(degree))
         total += counts.sum()
-        require_memory(total * (bytes_each + 4 * length), f"A history of {length:,}", "Use a shorter one.")
+        require_memory(total * (bytes_each + 4 * length), f"A history of {length:,}", remedy)
     paths = np.full((len(degree), length + 1), -1, np.int32)
     paths[:, -1] = np.arange(len(degree))
     levels, arcs, heads, known = [paths], [], [], len(paths)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .jit import Array, inline, kernel
+from .jit import Array, in_place, inline
 
 
 @inline
@@ -24,7 +24,7 @@ def _slot(slots: Array, known: Array, rows: Array, i: int, columns: Array) -> in
     return slot  # type: ignore[return-value]
 
 
-@kernel
+@in_place
 def _number(slots: Array, known: Array, size: int, rows: Array, columns: Array, adding: bool, ids: Array) -> int:
     for i in range(len(rows)):
         slot = _slot(slots, known, rows, i, columns)

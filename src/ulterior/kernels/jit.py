@@ -24,16 +24,26 @@ Task = TypeVar("Task")
 # Fused multiply-adds are the only liberty taken: the kernels rely on infinities.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 # Without Numba's runtime a function cannot allocate, but neither does it count references to each array that it is
-# passed. Those counts are atomic, and in a search they cost more than the work.
-_INNER: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+# passed. Those counts are atomic, and in a search they cost more than the work. They are slow to compile, too.
+_BARE: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True, "_nrt": False}
+_INNER: dict[str, Any] = {**_BARE, "no_cpython_wrapper": True}
+
+
+def _cached(function: F, options: dict[str, Any]) -> F:
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
 
 
 def kernel(function: F) -> F:
     """Compile a function on first use, and keep it on disk where a folder is writable."""
-    try:
-        return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+    return _cached(function, {**_OPTIONS, "no_cfunc_wrapper": True})
+
+
+def in_place(function: F) -> F:
+    """The same for one that makes no array, and only writes into those that it is given."""
+    return _cached(function, _BARE)
 
 
 def helper(function: F) -> F:
@@ -110,7 +120,7 @@ def spans(size: int, least: int) -> list[Span]:
     return [(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
 
 
-@kernel
+@in_place
 def gather_into(result: Array, values: Array, places: Array) -> None:
     for i in range(len(places)):
         result[i] = values[places[i]]

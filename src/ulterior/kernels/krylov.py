@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Array, helper, kernel
+from .jit import Array, helper, in_place, kernel
 from .lanes import larger, peak, put, ratio, row, spread, total
 
 Pattern = tuple[Array, Array, Array]
@@ -51,7 +51,7 @@ def transpose(pattern: Pattern) -> tuple[Pattern, Array]:
     return (starts[:-1], rows, middle), source
 
 
-@kernel
+@in_place
 def inverse_pivots(pattern: Pattern, mirror: Array, values: Array, inverse: Array) -> bool:
     """Fill `inverse`; False if a pivot is not positive, which proves that Σ Mᵏ diverges."""
     indptr, indices, diagonal = pattern
@@ -66,7 +66,7 @@ def inverse_pivots(pattern: Pattern, mirror: Array, values: Array, inverse: Arra
     return True
 
 
-@kernel
+@in_place
 def scale_rows(pattern: Pattern, values: Array, inverse: Array, scaled: Array) -> None:
     """L and U off the diagonal of `scaled`, and C on it."""
     indptr, _, diagonal = pattern
@@ -147,7 +147,7 @@ def _improve(pattern: Pattern, scaled: Array, x: Array, work: Array, goal: Any, 
     return steps
 
 
-@kernel
+@in_place
 def solve(
     pattern: Pattern, values: Array, inverse: Array, scaled: Array, b: Array, x: Array, work: Array,
     tolerance: float, budget: int,

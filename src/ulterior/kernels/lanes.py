@@ -15,7 +15,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core.typing import signature
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .jit import inline
 
@@ -131,31 +132,30 @@ def store(_: Any, pointer: Any, count: Any, value: Any) -> Any:
     return types.void(pointer, types.intp, value), build
 
 
+def _builder(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arguments, signature.args, strict=True)
+        return emit(builder, *(_convert(context, builder, *pair, signature.return_type) for pair in pairs))
+
+    return build
+
+
+def _result(left: Any, right: Any) -> Lanes | None:
+    """An operation on lanes and numbers has the precision of its first operand that has lanes."""
+    return next((kind for kind in (left, right) if isinstance(kind, Lanes)), None)
+
+
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
-    """An operation on lanes and numbers, in the precision of its first operand that has lanes."""
-
-    @intrinsic
-    def operation(_: Any, left: Any, right: Any) -> Any:
-        kind = left if isinstance(left, Lanes) else right
-
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pairs = zip(arguments, signature.args, strict=True)
-            return emit(builder, *(_convert(context, builder, *pair, kind) for pair in pairs))
-
-        return kind(left, right), build
-
-    return operation
+    return intrinsic(lambda _, left, right: (signature(_result(left, right), left, right), _builder(emit)))
 
 
 def _define(symbols: tuple[Any, ...], instruction: str) -> None:
-    operation = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
-
-    def typer(left, right):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
-        if isinstance(left, Lanes) or isinstance(right, Lanes):
-            return lambda left, right: operation(left, right)
-
+    """Straight to an instruction. An `overload` would compile a function for each pair of types."""
+    build = _builder(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
     for symbol in symbols:
-        overload(symbol, jit_options={"forceinline": True})(typer)
+        type_callable(symbol)(lambda _: _result)
+        for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+            lower_builtin(symbol, *kinds)(build)
 
 
 _define((operator.add, operator.iadd), "fadd")

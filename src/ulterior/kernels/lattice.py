@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .fronts import LOG, plus
-from .jit import Array, kernel
+from .jit import Array, in_place, kernel
 
 
 @kernel
@@ -56,7 +56,7 @@ def build(graph: Any, bridging: bool, origins: Array, bounds: Array, symbols: Ar
     return np.array(vertices), np.array(sources), np.array(targets), np.array(keys), marks, choices
 
 
-@kernel
+@in_place
 def forward(edges: Any, marks: Array, weights: Array, alpha: Array, totals: Array) -> None:
     """The log weight of all ways to each node, and through each trip; `weights` is by key."""
     sources, targets, keys = edges

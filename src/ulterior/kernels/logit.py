@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .jit import Array, Span, kernel
+from .jit import Array, Span, in_place, kernel
 
 
-@kernel
+@in_place
 def choose(first: Array, chosen: Array, reward: Array, span: Span, chances: Array, terms: Array) -> None:
     """Each row's probability, and each decision's log-probability of the chosen one."""
     for d in range(span[0], span[1]):

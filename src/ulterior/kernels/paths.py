@@ -11,7 +11,7 @@ from . import walks
 from .dissection import Plan, dissect
 from .elimination import Batch, Elimination
 from .fronts import BEST, LOG, SUM, Algebra, add_product
-from .jit import Array, cores, in_parallel, kernel, pointers, ranges
+from .jit import Array, cores, in_parallel, in_place, pointers, ranges
 from .lanes import put, row
 from .series import Series
 
@@ -63,7 +63,7 @@ class Pairs:
         return kept[1]
 
 
-@kernel
+@in_place
 def _cross(algebra: Algebra, tail: Array, head: Array, forward: Array, backward: Array, result: Array) -> None:
     for arc in range(len(tail)):
         put(result, arc, add_product(algebra, row(result, arc), row(forward, tail[arc]), row(backward, head[arc])))

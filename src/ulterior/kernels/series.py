@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import FitError
 from .fronts import BEST, LOG, SUM, Algebra, add_product, zero_of
-from .jit import Array, aligned, inline, kernel, pointers
+from .jit import Array, aligned, in_place, inline, pointers
 from .lanes import larger, peak, put, ratio, row, spread
 
 _MOST_TERMS = 3000
@@ -41,7 +41,7 @@ def _next_term(algebra: Algebra, rows: Any, b: Array, first: bool, term: Array, 
     return size, worst
 
 
-@kernel
+@in_place
 def _add_up(algebra: Algebra, rows: Any, b: Array, term: Array, x: Array) -> bool:
     size = shrink = spread(0.0, row(b, 0))
     for count in range(_MOST_TERMS):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .jit import Array, Span, kernel
+from .jit import Array, Span, in_place, kernel
 
 _BLOCK = 1024  # cells whose sums stay in the cache
 
 
-@kernel
+@in_place
 def gather(values: Array, offsets: Array, weights: Array, span: Span, result: Array) -> None:
     """result[cell] = Σ weights · values[cell + offsets]."""
     for start in range(span[0], span[1], _BLOCK):

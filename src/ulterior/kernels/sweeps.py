@@ -8,7 +8,7 @@ import numpy as np
 
 from . import bellman
 from .bellman import Rows
-from .jit import Array, kernel
+from .jit import Array, in_place, kernel
 from .krylov import Pattern
 from .lanes import put, row
 
@@ -53,7 +53,7 @@ def settling_runs(rows: Rows, order: Array) -> Array:
     return runs[np.argsort(level[runs[:, 0]], kind="mergesort")]
 
 
-@kernel
+@in_place
 def substitute(pattern: Pattern, values: Array, order: Array, b: Array, x: Array) -> None:
     """One Gauss-Seidel pass on (I − M) x = b, for x of shape (n,) or (n, 8)."""
     indptr, indices, diagonal = pattern
@@ -65,7 +65,7 @@ def substitute(pattern: Pattern, values: Array, order: Array, b: Array, x: Array
         put(x, i, value * (1.0 / (1.0 - values[diagonal[i]])))
 
 
-@kernel
+@in_place
 def back_up(
     rows: Rows, optimistic: bool, hard: bool, chances: Array, weights: Array, reward: Array, runs: Array,
     values: Array, q: Array, policy: Array, slack: float,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .bellman import Rows, Seen
-from .jit import Array, Span, inline, kernel
+from .jit import Array, Span, in_place, inline, kernel
 from .lanes import put, row, spread, total
 
 
@@ -19,7 +19,7 @@ def count(codes: Array, bounds: Array, weights: Array, size: int) -> Array:
     return counts
 
 
-@kernel
+@in_place
 def add_up(codes: Array, bounds: Array, values: Array, totals: Array) -> None:
     """Each episode's total of values[code], for values of shape (n,) or (n, 8)."""
     for episode in range(len(totals)):
@@ -37,21 +37,21 @@ def _options(first: Array, states: Array, pairs: Array, i: int) -> tuple[Any, An
     return np.int64(first[states[i]]), np.int64(first[states[i] + 1])
 
 
-@kernel
+@in_place
 def first_impossible(rows: Rows, real: int, states: Array, pairs: Array, following: Array, span: Span) -> int:
     """The first decision whose known outcome cannot happen, or −1. A pool may lead anywhere."""
     first, indptr, indices = rows
     for i in range(span[0], span[1]):
         start, stop = _options(first, states, pairs, i)
-        possible = following[i] < 0
-        for entry in range(indptr[start], indptr[stop]):
-            possible |= (indices[entry] == following[i]) | (indices[entry] >= real)
+        outcome, possible = np.uint32(following[i]), following[i] < 0
+        for entry in range(indptr[np.uint64(start)], indptr[np.uint64(stop)]):
+            possible |= (indices[entry] == outcome) | (indices[entry] >= real)
         if not possible:
             return i
     return -1
 
 
-@kernel
+@in_place
 def settle(rows: Rows, real: int, states: Array, pairs: Array, terminal: Array, following: Array, ending: Array) -> int:
     """Give each `ending` decision a terminal outcome; return the first that can have none, or −1."""
     first, indptr, indices = rows
@@ -98,7 +98,7 @@ def examples(codes: Array, size: int) -> Array:
     return places
 
 
-@kernel
+@in_place
 def terms(q: Array, reward: Array, now: Array, after: Array, seen: Seen, span: Span, result: Array) -> None:
     """Q − V for each seen (state, pair, next state), with the next state's own value if it is given."""
     states, pairs, following = seen
@@ -106,7 +106,7 @@ def terms(q: Array, reward: Array, now: Array, after: Array, seen: Seen, span: S
         result[i] = (q[pairs[i]] if following[i] < 0 else reward[pairs[i]] + after[following[i]]) - now[states[i]]
 
 
-@kernel
+@in_place
 def seed(counts: Array, seen: Seen, span: Span, by_q: Array, by_now: Array, by_after: Array) -> None:
     """Add the derivatives of Σ counts · `terms` by Q and by the two layers' values."""
     states, pairs, following = seen
@@ -118,7 +118,7 @@ def seed(counts: Array, seen: Seen, span: Span, by_q: Array, by_now: Array, by_a
             by_after[following[i]] += counts[i]
 
 
-@kernel
+@in_place
 def pack(features: Array, centre: Array, scale: Array, blocks: Array) -> None:
     """Standardise features × moves into blocks × moves × 8."""
     for start in range(0, features.shape[1], 512):  # A stretch of the blocks stays in the cache for all its features.

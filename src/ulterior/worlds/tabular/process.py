@@ -16,7 +16,7 @@ from ...data.sources import ZERO, BuiltIn, Outcomes, Source, is_category
 from ...data.tables import key
 from ...errors import InputError, listing
 from ...kernels.dynamics import Dynamics
-from ...kernels.jit import Array, Span, gather, in_parallel, kernel, pointers, spans
+from ...kernels.jit import Array, Span, gather, in_parallel, in_place, pointers, spans
 from ...kernels.planners import Setup
 from ..base import BaseWorld, Parameters
 from .coding import Coding
@@ -26,7 +26,7 @@ from .motion.learning import Learning
 END = "(end)"  # where an ending step leads when it has no terminal state of its own
 
 
-@kernel
+@in_place
 def _search(first: Array, action_of: Array, states: Array, actions: Array, span: Span, pairs: Array) -> None:
     for i in range(span[0], span[1]):
         pairs[i] = -1
@@ -34,7 +34,10 @@ def _search(first: Array, action_of: Array, states: Array, actions: Array, span:
             low, high = np.int64(first[states[i]]), np.int64(first[states[i] + 1])
             guess = low + actions[i]  # Right whenever a state has every action.
             if guess >= high or action_of[guess] != actions[i]:
-                guess = low + np.searchsorted(action_of[low:high], actions[i])
+                guess, end = low, high
+                while guess < end:
+                    middle = (guess + end) // 2
+                    guess, end = (middle + 1, end) if action_of[middle] < actions[i] else (guess, middle)
             if guess < high and action_of[guess] == actions[i]:
                 pairs[i] = guess
 
