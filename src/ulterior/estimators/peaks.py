@@ -6,12 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..choice.base import Choice
+from ..choice.base import Choice, Peaks
 from ..errors import FitError, InputError
 from ..kernels.jit import Array
 from ..models.objective import Evaluated, Objective
 from ..options import Progress, quiet
 from .newton import Optimum, maximise
+
+
+# Moves × parameters: up to which every start is tried, and past which none is drawn blindly.
+_SMALL, _LARGE = 20_000, 200_000
 
 
 def _costly_points(objective: Objective) -> Iterator[Array]:
@@ -111,16 +115,16 @@ def _from_lower_discounts(objective: Objective) -> Iterator[Array]:
                 yield point
 
 
-def _is_suspect(objective: Objective, optimum: Optimum[Evaluated]) -> bool:
+def _is_near_indifference(objective: Objective, optimum: Optimum[Evaluated]) -> bool:
+    """Where false peaks are common they lie there, so a fit that explains most of the choices is not on one."""
+    uniform = objective.demos.uniform_log_likelihood()
+    return uniform is None or optimum.position.log_likelihood < 0.2 * uniform
+
+
+def _is_suspect(objective: Objective, optimum: Optimum[Evaluated], peaks: Peaks) -> bool:
     """The curvature and the spread of the scores agree at the true peak of a fair model, and seldom at another."""
-    peaks = objective.likelihood.peaks if objective.model.reward.linear else "unknown"
     if peaks in ("one", "unknown"):
         return peaks == "unknown"
-    if peaks == "often several":
-        # Such false peaks lie near indifference, so a fit that explains most of the choices is not on one.
-        uniform = objective.demos.uniform_log_likelihood()
-        if uniform is None or optimum.position.log_likelihood < 0.2 * uniform:
-            return True
     _, information, _, outer_product, _ = optimum.step.derivatives
     if not optimum.converged or outer_product is None or objective.has_extremes:
         return True
@@ -137,11 +141,7 @@ def _is_suspect(objective: Objective, optimum: Optimum[Evaluated]) -> bool:
     return bool(ratios.min(initial=1) < least or ratios.max(initial=1) > most or is_idle_yet_varied)
 
 
-def _other_starts(objective: Objective, found: Array) -> Iterator[Array]:
-    followed = list(_from_lower_discounts(objective))
-    yield from reversed(followed)
-    if objective.demos.world.moves * len(found) > 200_000:  # Too large a world to search blindly as well.
-        return
+def _blind_starts(found: Array) -> Iterator[Array]:
     yield -found
     rng = np.random.default_rng(0)
     for size in (0.3, 1.0, 3.0, 10.0):
@@ -153,17 +153,25 @@ def _other_starts(objective: Objective, found: Array) -> Iterator[Array]:
 def highest(objective: Objective, first: Optimum[Evaluated], most: int, progress: Progress) -> Optimum[Evaluated]:
     """The first peak or, where a second is possible and found to be higher, that one."""
     out_of_time = first.iterations >= most and most < 100  # The user asked it to stop.
-    if out_of_time or not len(first.point) or not _is_suspect(objective, first):
+    if out_of_time or not len(first.point):
+        return first
+    peaks = objective.likelihood.peaks if objective.model.reward.linear else "unknown"
+    is_common = peaks == "often several" and _is_near_indifference(objective, first)
+    if not is_common and not _is_suspect(objective, first, peaks):
         return first
     progress("looking for a higher peak")
+    size = objective.demos.world.moves * len(first.point)
+    starts = [*reversed(list(_from_lower_discounts(objective))), *(_blind_starts(first.point) if size <= _LARGE else ())]
     best, margin = first, 1e-6 * objective.demos.mean_weight
-    for start in _other_starts(objective, first.point):
+    for start in starts:
         with suppress(FitError), np.errstate(all="ignore"):  # A blind start may overflow.
             trial = maximise(objective, start, 50, loose=True)
             reached = None if trial is None else objective.at(trial.point)
             if trial is None or reached is None or reached.value < best.position.value - 1e4 * margin:
                 continue
             if best.converged and _is_same_peak(objective, best, reached):
+                if size > _SMALL:  # Each climb is dear, and two from far apart agree.
+                    break
                 continue
             polished = maximise(objective, reached.point, trial.iterations + most, taken=trial.iterations)
             if polished is None:
