@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 from contextlib import closing
 
@@ -11,7 +12,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from reference import values
 
-from ulterior import InputError, fit
+from ulterior import InputError, cluster, fit
 from ulterior.worlds.network.generators import city_tables
 
 
@@ -20,8 +21,8 @@ def client():
     with (
         LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
-        ) as cluster,
-        closing(Client(cluster, set_as_default=False)) as client,  # As on the command line, nothing is the default.
+        ) as local,
+        closing(Client(local, set_as_default=False)) as client,  # As on the command line, nothing is the default.
     ):
         yield client
 
@@ -54,6 +55,85 @@ def test_a_sharded_fit_equals_the_local_one(client, town, parts):
         assert_same(fit(source, network, use=list(truth), client=client), fit(source, network, use=list(truth)))
     shared, local = (fit(trips, network, use=list(truth), reward="tabular", client=own) for own in (client, None))
     assert_allclose(shared.reward, local.reward, atol=1e-3)
+
+
+@pytest.fixture
+def people(town):
+    """Three trips a person, with a weight and two attributes for each person."""
+    person = pl.col("trip") // 3
+    return town[2].with_columns(person=person, weight=1 + person % 2, hurried=person % 3 == 0, age=person % 17 / 10)
+
+
+def in_folder(trips, folder, part):
+    folder.mkdir()
+    for [number], own in trips.group_by(part):
+        own.write_parquet(folder / f"{number}.parquet")
+    return folder
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"use": "minutes,link_constant,hurried*minutes"},
+        {"use": "minutes,link_constant,age*minutes"},
+        {"use": "minutes,link_constant,link_size"},
+        {"use": "minutes,link_constant,link_size,hurried*minutes", "nest": "minutes"},
+        {"use": "minutes,link_constant", "random": "minutes:lognormal", "ridge": 0.1},
+    ],
+    ids=str,
+)
+def test_richer_models_run_on_the_workers(client, town, people, options):
+    shared, local = (fit(people, town[0], client=own, **options) for own in (client, None))
+    assert shared.converged
+    assert shared.log_likelihood == pytest.approx(local.log_likelihood, abs=1e-5)
+    assert shared.weights | shared.parameters == pytest.approx(local.weights | local.parameters, abs=1e-4)
+    assert shared.robust_std_errors == pytest.approx(local.robust_std_errors, rel=1e-3)
+
+
+def test_people_and_attributes_may_lie_across_files(client, town, people, tmp_path):
+    """Here each person's trips are in three files, and nobody in the first is hurried."""
+    trips = people.filter((pl.col("trip") % 3 > 0) | ~pl.col("hurried"))
+    folder = in_folder(trips.drop("hurried"), tmp_path / "parts", pl.col("trip") % 3)
+    options = {"use": "minutes,link_constant,hurried*minutes", "attributes": trips["person", "hurried"].unique()}
+    assert_same(*(fit(folder, town[0], client=own, **options) for own in (client, None)))
+
+    changing = trips.with_columns(late=(pl.col("trip") == 100) & (pl.int_range(pl.len()).over("trip") > 0))
+    with pytest.raises(InputError, match="trip '100', step 1: 'late' changes"):
+        fit(changing, town[0], use="minutes,late*minutes", client=client)
+
+
+def test_link_size_fills_gaps_that_one_part_has(client, town):
+    trips = town[2].filter((pl.col("trip") < 590) | (pl.int_range(pl.len()).over("trip") != 2))
+    shared, local = (fit(trips, town[0], use="minutes,link_constant,link_size", client=own) for own in (client, None))
+    assert any("gaps are filled" in note for note in shared.warnings + shared.notes)
+    assert shared.log_likelihood == pytest.approx(local.log_likelihood, abs=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"random": "minutes:lognormal"}], ids=str)
+def test_a_step_sends_back_no_more_for_more_trips(client, town, options, monkeypatch, tmp_path):
+    """The errors need each trip's score, but only at the end."""
+    sizes, gather = [], cluster._gather
+
+    def measured(*arguments):
+        results = gather(*arguments)
+        sizes.append(len(pickle.dumps(results)))
+        return results
+
+    def progress(message):
+        """Stop after the first step of the last stage."""
+        stages.extend([len(sizes)] * message.startswith("iteration 1:"))
+        if message.startswith("iteration 2:") and len(stages) > len(options):
+            raise StopIteration(max(sizes[stages[-1] :]))
+
+    monkeypatch.setattr(cluster, "_gather", measured)
+    largest = []
+    for copies in (1, 4):
+        trips = pl.concat([town[2].with_columns(pl.col("trip") + 600 * copy) for copy in range(copies)])
+        folder, stages = in_folder(trips, tmp_path / str(copies), pl.col("trip") // 300), []
+        with pytest.raises(StopIteration) as stop:
+            fit(folder, town[0], use="minutes,link_constant", client=client, progress=progress, **options)
+        largest.append(stop.value.value)
+    assert largest[0] == largest[1]
 
 
 def test_draws_and_folds_spread(client, grid):

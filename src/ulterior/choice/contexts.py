@@ -28,6 +28,7 @@ class ContextLikelihood(Likelihood):
         self.members = members
         self.moves = moves  # in each context
         self.peaks = max((part.peaks for part in parts), key=get_args(Peaks).index)
+        self.is_precise = all(part.is_precise for part in parts)
         self._split: tuple[Array, list[Array]] = (np.empty(0), [])
 
     def split(self, weights: Array) -> list[Array]:

@@ -13,7 +13,6 @@ from ..models.objective import Evaluated, Objective
 from ..options import Progress, quiet
 from .newton import Optimum, maximise
 
-
 # Moves × parameters: up to which every start is tried, and past which none is drawn blindly.
 _SMALL, _LARGE = 20_000, 200_000
 
@@ -161,7 +160,10 @@ def highest(objective: Objective, first: Optimum[Evaluated], most: int, progress
         return first
     progress("looking for a higher peak")
     size = objective.demos.world.moves * len(first.point)
-    starts = [*reversed(list(_from_lower_discounts(objective))), *(_blind_starts(first.point) if size <= _LARGE else ())]
+    starts = [
+        *reversed(list(_from_lower_discounts(objective))),
+        *(_blind_starts(first.point) if size <= _LARGE else ()),
+    ]
     best, margin = first, 1e-6 * objective.demos.mean_weight
     for start in starts:
         with suppress(FitError), np.errstate(all="ignore"):  # A blind start may overflow.

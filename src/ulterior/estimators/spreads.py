@@ -12,6 +12,7 @@ from ..models.crowd import Mixed
 from ..models.model import Model
 from ..models.objective import Objective
 from ..models.random import Limit, Random
+from ..models.sharded import ShardedRandomObjective
 from ..models.slopes import slopes
 from ..models.spreading import RandomObjective
 from ..options import Progress
@@ -133,7 +134,7 @@ class RandomWeights(Estimator):
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
         require_people(demos, "random")
         single = Objective(model, demos)
-        surface = RandomObjective(self._model(model), single)
+        surface = ShardedRandomObjective.where_possible(self._model(model), single)
         # The first nodes are always checked against the next, so a lack of memory for those is found out now.
         surface.with_population(replace(surface.population, fineness=1))
         pooled = climb(single, 100, progress, loose=True).point

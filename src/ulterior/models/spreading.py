@@ -44,7 +44,7 @@ class RandomObjective(Mixing):
 
     def with_population(self, population: Random) -> "RandomObjective":
         """With other nodes. The curvature that was learned serves those too."""
-        other = RandomObjective(replace(self.model, population=population), self.single, self.node)
+        other = type(self)(replace(self.model, population=population), self.single, self.node)
         other._differences = self._differences.carried()
         return other
 

@@ -40,6 +40,8 @@ Parameters: TypeAlias = Mapping[str, Any]  # of a choice rule, by name
 NO_MAP = "A map needs a network with coordinates, or states with an x and a y."
 
 
+# From a function that gives a tuple of numbers or arrays for one part: their sums, or None if any part gives None.
+Summing: TypeAlias = Callable[[Callable[[Any], Any]], Any]
 # From weights on the episodes, and which of how many parts this is: them in a world estimated under those weights.
 Relearning: TypeAlias = Callable[[Array, int, int], "Demonstrations"]
 
@@ -145,6 +147,10 @@ class Demonstrations(ABC):
     def shortsighted(self) -> Sequence[Self]:
         """The same episodes under lower discounts, lowest first, where the likelihood has fewer peaks."""
         return ()
+
+    def summed(self, make: Callable[["Demonstrations"], Any]) -> Summing | None:
+        """If they lie in parts elsewhere, each with whole people: a way to add up over what `make` gives for each."""
+        return None
 
     def pilot(self) -> "Pilot | None":
         """A far cheaper study of the same weights, if there is one."""

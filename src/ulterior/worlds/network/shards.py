@@ -1,41 +1,33 @@
-"""Trips sharded over a Dask cluster. Workers only cache what they have read, so it does not matter which has which."""
+"""Trips that lie in parts on a Dask cluster's workers."""
 
 import os
-import threading
-import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from ... import cluster
-from ...choice.base import Contest, Evaluation, Likelihood, Slope, Tally
+from ...choice.base import Contest, Likelihood
 from ...choice.losses import Expectation, LossyLikelihood
-from ...choice.recursive import TripEvaluation, TripLikelihood
+from ...choice.recursive import TripLikelihood
+from ...choice.sharded import ShardedLikelihood
 from ...data.design import Design
-from ...data.episodes import DemosLike, read_demos
+from ...data.episodes import DemosLike, Episodes, read_demos
 from ...data.formats import parquet_parts, read_part
 from ...data.labels import encode
 from ...data.reader import Reader
 from ...data.tables import Table
 from ...errors import InputError
-from ...kernels.jit import Array, PerThread
-from ...kernels.paths import Paths
+from ...kernels.jit import Array
+from ..base import Demonstrations, Pilot, Summing
 from ..starts import Starts
+from .records import Records
 from .streets import Streets
 from .trips import OnStreets, Trips
-
-
-@dataclass(frozen=True)
-class _Shard:
-    job: str
-    number: int
-    reader: Reader
-    drop_invalid: bool
 
 
 @dataclass(frozen=True)
@@ -43,42 +35,12 @@ class _File:
     folder: Path
     path: Path
 
-    def read(self, rows: int | None = None) -> Table:
-        return Table(str(self.path), read_part(self.folder, self.path, rows))
-
-
-@dataclass
-class _Kept:
-    """What a worker keeps of one fit."""
-
-    network: Streets
-    trips: dict[int, tuple[bool, Trips, TripLikelihood]] = field(default_factory=dict)
-    paths: dict[str, PerThread[Paths]] = field(default_factory=dict)
-
-
-_kept: dict[str, _Kept] = {}
-_lock = threading.Lock()
-
-
-def _open(shard: _Shard, network: Streets, source: _File | Table, bridging: bool) -> tuple[Trips, TripLikelihood]:
-    with _lock:
-        kept = _kept.setdefault(shard.job, _Kept(network))
-        for old in list(_kept)[:-2]:
-            del _kept[old]
-    found = kept.trips.get(shard.number)
-    if found is None or found[0] != bridging:
-        table = source.read() if isinstance(source, _File) else source
-        trips = Trips.read(shard.reader(table, "trips"), kept.network, bridging, shard.drop_invalid)
-        records = trips.records
-        likelihood = TripLikelihood(records.routing, records.ways, records.pairs, records.lengths)
-        # The parts that one thread works on share a factorisation's memory, and for one reward, its work.
-        likelihood.paths = kept.paths.setdefault(records.unit, likelihood.paths)
-        found = kept.trips[shard.number] = bridging, trips, likelihood
-    return found[1:]
+    def read(self, reader: Reader, rows: int | None = None) -> Table:
+        return read_demos(Table(str(self.path), read_part(self.folder, self.path, rows)), reader, "trip", ())
 
 
 class _Facts(NamedTuple):
-    """All that comes back of a part's trips."""
+    """What comes back of a part's trips, once."""
 
     labels: pl.Series
     lengths: Array
@@ -90,35 +52,114 @@ class _Facts(NamedTuple):
     notes: tuple[str, ...]
     design: Design
     irregular: pl.DataFrame | None
+    rows: Episodes | None
 
 
-def _describe(shard: _Shard, network: Streets, source: _File | Table) -> _Facts:
-    trips, _ = _open(shard, network, source, bridging=False)
-    log_choices = trips.records.ways.log_choices
+# What follows runs on the workers.
+
+
+def _read(network: Streets, reader: Reader, drop_invalid: bool, source: _File | Table) -> Trips:
+    table = source.read(reader) if isinstance(source, _File) else source
+    return Trips.read(table, network, drop_invalid=drop_invalid)
+
+
+def _attribute_rows(episodes: Episodes) -> Episodes | None:
+    """Each trip's first row, without its place. A row more shows each column that changes to be no attribute."""
+    columns = episodes.table.other_than("trip", "link", "node", "step")
+    if not columns:
+        return None
+    changes = [np.flatnonzero(episodes.changes(column))[:1] for column in columns]
+    rows = np.union1d(episodes.first, np.concatenate(changes))
+    table = episodes.table.take(rows).without("trip", "link", "node")
+    if "step" not in table:
+        table = table.with_columns(
+            step=pl.Series(rows - episodes.first[np.searchsorted(episodes.first, rows, "right") - 1])
+        )
+    return replace(episodes, table=table, starts=np.searchsorted(rows, episodes.starts), steps=None)
+
+
+def _facts(trips: Trips) -> _Facts:
     return _Facts(
         trips.labels,
         trips.lengths,
         trips.starts(),
-        log_choices,
+        trips.records.ways.log_choices,
         trips.moves_made(),
         trips.gaps,
         trips.digest,
         trips.notes,
         trips.design,
         trips.irregular,
+        trips.rows and _attribute_rows(trips.rows),
     )
 
 
+def _bridged(gaps: int, trips: Trips) -> Trips:
+    """Modelled as all the trips are, though these may have no gap."""
+    records = trips.records
+    if records.ways.bridges is None:
+        records = Records.of(records.network, records.unit, records.bounds, records.places, bridging=True)
+    return replace(trips, records=replace(records, ways=records.ways._replace(gaps=gaps)))
+
+
+def _weighed(world: dict[str, Any], trips: Trips, own: tuple[Array, Design]) -> Trips:
+    """With the weights that they have among all trips, and with what a first fit has learned of their world."""
+    return replace(trips, world=trips.world.alike(**world), weights=own[0], design=own[1])
+
+
+def _undamped(trips: Trips) -> Likelihood:
+    """The parts that one thread works on share a factorisation's memory and, for one reward, its work."""
+    likelihood = trips.undamped()
+    assert isinstance(likelihood, TripLikelihood | LossyLikelihood)
+    likelihood.paths = vars(likelihood.routing).setdefault("_shared_paths", likelihood.paths)
+    return likelihood
+
+
+def _of_records(make: Callable[[Records, Array], Likelihood], trips: Trips, by_trip: Array) -> Likelihood:
+    return trips.likelihood_by(make, by_trip)
+
+
+def _filled(rewards: Array, trips: Trips) -> Trips:
+    own = trips.records
+    records = Records.of(own.network, own.unit, own.bounds, own.places)  # with their own gaps alone
+    return replace(trips, records=records.filled(rewards) if records.ways.gaps else records)
+
+
+def _pilot(trips: Trips) -> Pilot | None:
+    pilot = trips.pilot()
+    return pilot and replace(pilot, world=None)  # type: ignore[arg-type]
+
+
+# And this on the client.
+
+
+def _sources(source: DemosLike, reader: Reader, count: int) -> list[_File] | list[Table]:
+    """A folder's files, or else a table cut into so many parts, in order."""
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        folder = Path(source).resolve()
+        files = [_File(folder, path) for path in parquet_parts(folder)]
+        files[0].read(reader, rows=100)  # The workers read with copies, and this reader too must see the columns.
+        return files
+    table = read_demos(source, reader, "trip", ("link",))
+    units = table.ids("person" if table.plays("person") else "trip")
+    part_of = units.codes.astype(np.int64) * count // len(units.labels)
+    return [table.take(np.flatnonzero(part_of == part)) for part in np.unique(part_of)]
+
+
 def _whole_design(parts: list[_Facts]) -> tuple[Array, Design]:
-    """Each part scaled its sampling weights by its own mean, and they need one scale."""
-    if any(part.design.person is not None for part in parts):
-        raise InputError("A person's trips may lie on several workers, so `client` takes no column 'person'.")
+    """Each part scaled its sampling weights by its own mean, and numbered its own people."""
     weights = np.concatenate([part.starts.weights * (part.design.scale or 1) for part in parts])
-    if not any(part.design.is_weighted for part in parts):
+    if all(part.design.is_plain for part in parts):
         return weights, Design()
     frequency = np.concatenate([part.design.counts(part.starts.weights) for part in parts])
-    scale = float(weights.sum() / frequency.sum())
-    return weights / scale, Design(frequency, None, scale)
+    scale = float(weights.sum() / frequency.sum()) if any(part.design.is_weighted for part in parts) else None
+    people = [part.design.people.cast(pl.String) for part in parts if part.design.people is not None]
+    if not people:
+        return weights / (scale or 1), Design(frequency, None, scale)
+    if len(people) < len(parts):
+        raise InputError("Some parts of the trips have a column 'person', and others have none.")
+    labels, person = encode(pl.concat(people))
+    return weights / (scale or 1), Design(frequency, person, scale, labels.gather(person))
 
 
 def _whole_notes(parts: list[_Facts]) -> tuple[str, ...]:
@@ -127,98 +168,74 @@ def _whole_notes(parts: list[_Facts]) -> tuple[str, ...]:
     return (*shared, *numbered)
 
 
-@dataclass(frozen=True)
-class _Question:
-    reward: Array
-    parameters: Array
-    weights: Array | None  # None for the part's own, which saves sending them
-    tally: bool
-    losses: Array | None
-
-
-class _Answer(NamedTuple):
-    total: float
-    slope: Slope
-    by_episode: Array
-    tally: Tally | None
-
-
-def _evaluate(shard: _Shard, network: Streets, source: _File | Table, question: _Question) -> _Answer | None:
-    likelihood: Likelihood
-    trips, likelihood = _open(
-        shard, network, source, bridging=len(question.parameters) > 0 or question.losses is not None
-    )
-    if question.losses is not None:
-        records, paths = trips.records, likelihood.paths
-        likelihood = LossyLikelihood(records.routing, records.stretches, records.pairs, question.losses)
-        likelihood.paths = paths
-    weights = trips.weights if question.weights is None else question.weights
-    evaluation = likelihood.evaluate(question.reward, question.parameters, weights)
-    if evaluation is None:
+def _whole_rows(parts: list[_Facts], source: DemosLike, labels: pl.Series, weights: Array) -> Episodes | None:
+    rows = [part.rows for part in parts if part.rows is not None]
+    if len(rows) < len(parts):
         return None
-    tally = evaluation.tally() if question.tally else None
-    return _Answer(evaluation.total, evaluation.pullback(), evaluation.by_episode, tally)
-
-
-def _expected_losses(
-    shard: _Shard, network: Streets, source: _File | Table, reward: Array, losses: Array
-) -> tuple[Array, float]:
-    trips, _ = _open(shard, network, source, bridging=True)
-    return trips.expected_losses(reward)(losses)
+    names = {part.table.name for part in rows}
+    table = replace(
+        rows[0].table,
+        name=rows[0].table.name if len(names) == 1 else f"A part of {source}",
+        frame=pl.concat([part.table.frame for part in rows], how="diagonal_relaxed"),
+        lines=np.concatenate([part.table.lines for part in rows]),
+    )
+    starts = np.append(0, np.cumsum(np.concatenate([np.diff(part.starts) for part in rows])))
+    return Episodes(table, "trip", labels, starts, weights)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ShardedTrips(OnStreets):
-    """The trips stay on the workers. Only their names, ends and lengths come back."""
+    """The trips stay on the workers. Only their names, ends, lengths and attributes come back."""
 
-    client: cluster.Client
-    calls: list[tuple[_Shard, cluster.Future, _File | cluster.Future]]
-    parts: list[_Facts]
+    parts: cluster.Parts[Trips]
+    facts: list[_Facts]
 
     @classmethod
-    def read(
-        cls, client: cluster.Client, source: DemosLike, network: Streets, reader: Reader, drop_invalid: bool
-    ) -> Self:
-        count = len(cluster.threads(client))
-        sources: list[_File | cluster.Future]
-        if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-            if reader.attributes is not None:
-                raise InputError("`attributes` has no effect with `client`, where every trip has the same reward.")
-            folder = Path(source).resolve()
-            sources = [_File(folder, path) for path in parquet_parts(folder)]
-            # The workers read with copies of the reader, so this one must see the columns for `check_used`.
-            reader(_File(folder, parquet_parts(folder)[0]).read(rows=100), "trips")
-        else:
-            table = read_demos(source, reader, "trip", ("link",))
-            reader = Reader()
-            trips = table.ids("trip")
-            part_of = trips.codes.astype(np.int64) * count // len(trips.labels)
-            sources = [cluster.hold(client, table.take(np.flatnonzero(part_of == part))) for part in np.unique(part_of)]
-        job, shared = uuid.uuid4().hex, cluster.hold(client, replace(network))
-        calls = [(_Shard(job, number, reader, drop_invalid), shared, part) for number, part in enumerate(sources)]
-        parts = cluster.run_in_place(client, _describe, calls)
-        if len({part.starts.unit for part in parts}) > 1:
+    def read(cls, client: cluster.Client, source: DemosLike, network: Streets, reader: Reader) -> Self:
+        sources = _sources(source, reader, len(cluster.threads(client)))
+        # The copy leaves behind what the network has worked out, which each worker does again for itself.
+        parts = cluster.Parts.of(client, partial(_read, replace(network), reader, reader.drops_invalid()), sources)
+        facts = parts.each(_facts)
+        if len({part.starts.unit for part in facts}) > 1:
             raise InputError(f"{source}: some parts give trips as links, and others as nodes.")
-        ids = encode(pl.concat([part.labels.cast(pl.String) for part in parts]))
+        ids = encode(pl.concat([part.labels.cast(pl.String) for part in facts]))
         if len(ids.labels) < len(ids.codes):
             repeated = str(ids.labels[int(np.bincount(ids.codes).argmax())])
             raise InputError(f"{source}: trip {repeated!r} is in several parts. Keep each trip in one.")
-        weights, design = _whole_design(parts)
-        irregular = [part.irregular for part in parts if part.irregular is not None]
+        if gaps := sum(part.gaps for part in facts):
+            parts = parts.then(partial(_bridged, gaps))
+        labels, (weights, design) = ids.labels.gather(ids.codes), _whole_design(facts)
+        irregular = [part.irregular for part in facts if part.irregular is not None]
         return cls(
             world=network,
-            labels=ids.labels.gather(ids.codes),
+            labels=labels,
             weights=weights,
             design=design,
-            notes=_whole_notes(parts),
-            client=client,
-            calls=calls,
-            parts=parts,
+            notes=_whole_notes(facts),
+            rows=_whole_rows(facts, source, labels, weights),
             irregular=pl.concat(irregular) if irregular else None,
+            parts=parts,
+            facts=facts,
         )
 
     def _joined(self, of_part: Callable[[_Facts], Array]) -> Array:
-        return np.concatenate([of_part(part) for part in self.parts])
+        return np.concatenate([of_part(part) for part in self.facts])
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [len(part.lengths) for part in self.facts]
+
+    def _split(self, by_trip: Array) -> list[Array]:
+        return np.split(by_trip, np.cumsum(self._sizes)[:-1])
+
+    @cached_property
+    def _current(self) -> cluster.Parts[Trips]:
+        """The parts, with these weights and in this world."""
+        numbers = self._split(np.arange(len(self.weights)))
+        world = {"loops": self.world.loops, "losses": self.world.losses}
+        return self.parts.then(
+            partial(_weighed, world), [(self.weights[own], self.design.take(own)) for own in numbers]
+        )
 
     @cached_property
     def lengths(self) -> Array:
@@ -226,32 +243,57 @@ class ShardedTrips(OnStreets):
 
     @property
     def gaps(self) -> int:
-        return sum(part.gaps for part in self.parts)
+        return sum(part.gaps for part in self.facts)
 
     @property
     def digest(self) -> int:
-        return sum(part.digest for part in self.parts)
+        return sum(part.digest for part in self.facts)
 
     def starts(self) -> Starts:
         origins, destinations = (
             self._joined(lambda part: part.starts.first),
             self._joined(lambda part: part.starts.last),
         )
-        return Starts(origins, destinations, self.weights, self.parts[0].starts.unit)
+        return Starts(origins, destinations, self.weights, self.facts[0].starts.unit)
 
     def moves_made(self) -> Array:
-        return self._joined(lambda part: part.moves_made[:: len(self.parts)])
+        return self._joined(lambda part: part.moves_made[:: len(self.facts)])
 
     def uniform_log_likelihood(self) -> float:
         return float(-self.weights @ self._joined(lambda part: part.log_choices))
 
+    def take(self, episodes: Array) -> Self:
+        is_taken = np.zeros(len(self.weights), bool)
+        is_taken[episodes] = True
+        chosen = list(map(np.flatnonzero, self._split(is_taken)))
+        parts = self.parts.then(Trips.take, chosen).only([number for number, own in enumerate(chosen) if len(own)])
+        return replace(self._taken(episodes), parts=parts, facts=parts.each(_facts))
+
+    def filled(self, rewards: Array) -> Self:
+        parts = self.parts.then(partial(_filled, rewards))
+        return replace(self, parts=parts, facts=parts.each(_facts))
+
     def undamped(self) -> Likelihood:
-        return _ShardedLikelihood(self)
+        return ShardedLikelihood(self._current.then(_undamped), self._sizes)
+
+    def likelihood_by(self, make: Callable[[Records, Array], Likelihood], by_trip: Array) -> Likelihood:
+        return ShardedLikelihood(self.parts.then(partial(_of_records, make), self._split(by_trip)), self._sizes)
+
+    def pilot(self) -> Pilot | None:
+        [pilot] = self._current.only([int(np.argmax(self._sizes))]).each(_pilot)
+        return pilot and replace(pilot, world=self.world)
+
+    def summed(self, make: Callable[[Demonstrations], Any]) -> Summing | None:
+        person = self.design.person
+        if person is not None and sum(len(np.unique(own)) for own in self._split(person)) > person.max() + 1:
+            return None
+        return self._current.then(make).total
 
     def expected_losses(self, reward: Array) -> Expectation:
+        expectations = self._current.then(partial(Trips.expected_losses, reward=reward))
+
         def expected(losses: Array) -> tuple[Array, float]:
-            calls = [(*call, reward, losses) for call in self.calls]
-            parts, totals = zip(*cluster.run_in_place(self.client, _expected_losses, calls), strict=True)
+            parts, totals = zip(*expectations.each(lambda expectation: expectation(losses)), strict=True)
             size = max(part.shape[1] for part in parts)
             return np.sum([np.pad(part, ((0, 0), (0, size - part.shape[1]))) for part in parts], axis=0), sum(totals)
 
@@ -259,39 +301,3 @@ class ShardedTrips(OnStreets):
 
     def contest(self, divergence: str | None) -> Contest:
         raise InputError("`client` has no effect on a margin method, unless it has `bootstrap` or `folds`.")
-
-
-class _ShardedLikelihood(Likelihood):
-    """The sum of the parts' likelihoods."""
-
-    def __init__(self, trips: ShardedTrips) -> None:
-        self.trips = trips
-        self.cuts = np.cumsum([len(part.lengths) for part in trips.parts])[:-1]
-
-    def _ask(self, reward: Array, parameters: Array, weights: Array, tally: bool) -> list[_Answer]:
-        """Every part's answer, or none if any has no finite one."""
-        trips, calls = self.trips, []
-        for call, part, wanted in zip(trips.calls, trips.parts, np.split(weights, self.cuts), strict=True):
-            changed = None if np.array_equal(wanted, part.starts.weights) else wanted
-            calls.append((*call, _Question(reward, parameters, changed, tally, trips.losses)))
-        answers = [answer for answer in cluster.run_in_place(trips.client, _evaluate, calls) if answer is not None]
-        return answers if len(answers) == len(calls) else []
-
-    def evaluate(self, reward: Array, parameters: Array, weights: Array, rough: float = 0.0) -> Evaluation | None:
-        answers = self._ask(reward, parameters, weights, tally=False)
-        if not answers:
-            return None
-
-        def visits() -> Array:
-            tallies = [answer.tally for answer in self._ask(reward, parameters, weights, tally=True)]
-            return np.sum([tally.by_move(len(reward)) for tally in tallies if tally is not None], axis=0)
-
-        by_reward, by_parameter = zip(*(answer.slope for answer in answers), strict=True)
-        return TripEvaluation(
-            again=partial(self.evaluate, reward, parameters),
-            weights=weights,
-            total=sum(answer.total for answer in answers),
-            trip_totals=lambda: np.concatenate([answer.by_episode for answer in answers]),
-            slope=Slope(np.sum(by_reward, axis=0), np.sum(by_parameter, axis=0)),
-            visits=visits,
-        )

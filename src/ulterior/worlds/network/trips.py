@@ -2,6 +2,7 @@
 
 import zlib
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,7 +17,7 @@ from ...choice.ways import Ways
 from ...data.tables import Table
 from ...errors import FitError, InputError
 from ...kernels.jit import Array, ranges
-from ..base import Demonstrations, Parameters, Pilot
+from ..base import Demonstrations, Parameters, Pilot, common_fields
 from ..starts import Starts
 from .contest import RouteContest
 from .loops import LoopFinder
@@ -45,6 +46,14 @@ class OnStreets(Demonstrations):
 
     @abstractmethod
     def undamped(self) -> Likelihood: ...
+
+    @abstractmethod
+    def likelihood_by(self, make: Callable[[Records, Array], Likelihood], by_trip: Array) -> Likelihood:
+        """Another likelihood, made from the records wherever they lie, and from their share of some numbers."""
+
+    @abstractmethod
+    def filled(self, rewards: Array) -> Self:
+        """With each gap filled by the best way across it, under rewards by arc."""
 
     def likelihood(self, choice: Choice) -> Likelihood:
         world = self.world
@@ -94,16 +103,7 @@ class Trips(OnStreets):
     @classmethod
     def read(cls, table: Table, network: Streets, bridging: bool = False, drop_invalid: bool = False) -> Self:
         episodes, records, irregular = read_records(table, network, bridging, drop_invalid)
-        return cls(
-            world=network,
-            labels=episodes.labels,
-            weights=episodes.weights,
-            notes=episodes.notes,
-            design=episodes.design,
-            rows=episodes,
-            records=records,
-            irregular=irregular,
-        )
+        return cls(world=network, rows=episodes, records=records, irregular=irregular, **common_fields(episodes))
 
     @property
     def lengths(self) -> Array:
@@ -155,6 +155,12 @@ class Trips(OnStreets):
         if self.losses is None:
             return TripLikelihood(records.routing, records.ways, records.pairs, records.lengths)
         return LossyLikelihood(records.routing, records.stretches, records.pairs, self.losses)
+
+    def likelihood_by(self, make: Callable[[Records, Array], Likelihood], by_trip: Array) -> Likelihood:
+        return make(self.records, by_trip)
+
+    def filled(self, rewards: Array) -> Self:
+        return replace(self, records=self.records.filled(rewards))
 
     def pilot(self) -> Pilot | None:
         return None if self.world.loops is not None else pilot_of(self.records, self.weights)

@@ -170,7 +170,7 @@ class Network(Streets):
         def sharded(network: BaseWorld) -> Demonstrations:
             from .shards import ShardedTrips
 
-            return ShardedTrips.read(client, source, cast(Network, network), reader, reader.drops_invalid())
+            return ShardedTrips.read(client, source, cast(Network, network), reader)
 
         return Opened(self, sharded)
 

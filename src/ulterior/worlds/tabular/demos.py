@@ -16,7 +16,7 @@ from ...data.design import Design
 from ...errors import InputError
 from ...kernels import tallies
 from ...kernels.jit import Array, in_parallel, ranges, spans
-from ..base import Demonstrations, Relearning, discounted
+from ..base import Demonstrations, Relearning, common_fields, discounted
 from ..starts import Starts
 from .contest import TabularContest
 from .ground import Ground
@@ -296,10 +296,7 @@ def index(log: Log, world: Process) -> Demos:
     outcome = indexer.following[np.maximum(indexer.bounds[1:] - 1, 0)]
     return Demos(
         world=world,
-        labels=episodes.labels,
-        weights=episodes.weights,
-        notes=notes,
-        design=episodes.design,
+        **common_fields(replace(episodes, notes=notes)),
         rows=episodes,
         decisions=lift(Decisions(indexer.bounds, indexer.state, pair, indexer.following), world, indexer.error),
         first=indexer.first,

@@ -1,7 +1,7 @@
 """Trips that each plan for themselves."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -12,9 +12,9 @@ from ...choice.recursive import Shifted
 from ...choice.tailored import CorridorLikelihood, to_the_end
 from ...errors import InputError
 from ...kernels.jit import Array
-from ..base import Demonstrations
+from ..base import Demonstrations, common_fields
 from ..network.records import Records
-from ..network.trips import Trips
+from ..network.trips import OnStreets
 from ..starts import Starts
 from .moves import TailoredMoves
 
@@ -34,27 +34,28 @@ def records_likelihood(world: TailoredMoves, records: Records, recording: Array 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TailoredTrips(Demonstrations):
     world: TailoredMoves
-    whole: Trips  # with no gaps
+    whole: OnStreets  # with no gaps
     recording: Array  # by trip: the log chance of losing just the places that were filled in
     recorded: int  # the digest before that
 
     @classmethod
-    def of(cls, trips: Trips, world: TailoredMoves) -> Self:
+    def of(cls, trips: OnStreets, world: TailoredMoves) -> Self:
         """A few gaps are filled by the plain model's best ways. Their loss counts, as it does in that model."""
-        records, notes, digest, recording = trips.records, trips.notes, trips.digest, np.zeros(len(trips.weights))
-        if trips.gaps > _MOST_GAPS * records.lengths.sum():
+        lengths, digest, recording = trips.lengths, trips.digest, np.zeros(len(trips.weights))
+        if trips.gaps > _MOST_GAPS * lengths.sum():
             raise InputError(
-                f"The trips have {trips.gaps:,} gaps in {records.lengths.sum():,} steps. Link size, nests and features "
+                f"The trips have {trips.gaps:,} gaps in {lengths.sum():,} steps. Link size, nests and features "
                 f"of the destination need whole routes, and fill in at most {_MOST_GAPS:.0%}. Leave those terms out."
             )
         if trips.gaps:
-            notes += (f"{trips.gaps:,} gaps are filled by the best ways under the plain model.",)
-            trips = replace(trips, records=records.filled(world.by_arc(records.unit, world.guide)))
-            lost, kept = trips.lengths - records.lengths, np.maximum(records.lengths - 1, 0)
+            notes = (*trips.notes, f"{trips.gaps:,} gaps are filled by the best ways under the plain model.")
+            trips = replace(trips.filled(world.by_arc(trips.starts().unit, world.guide)), notes=notes)
+            lost, kept = trips.lengths - lengths, np.maximum(lengths - 1, 0)
             chance = trips.weights @ lost / (trips.weights @ (lost + kept))
             recording = lost * np.log(max(chance, 1e-12)) + kept * np.log1p(-chance)
-        shared = {name: getattr(trips, name) for name in ("labels", "weights", "design", "rows")}
-        return cls(world=world, whole=trips, notes=notes, recording=recording, recorded=digest, **shared)
+        return cls(
+            world=world, whole=trips, rows=trips.rows, recording=recording, recorded=digest, **common_fields(trips)
+        )
 
     @property
     def lengths(self) -> Array:
@@ -96,10 +97,10 @@ class TailoredTrips(Demonstrations):
 
     def likelihood(self, choice: Choice) -> Likelihood:
         if not self._kept:
-            self._kept.append(records_likelihood(self.world, self.whole.records, self.recording))
+            self._kept.append(self.whole.likelihood_by(partial(records_likelihood, self.world), self.recording))
         return self._kept[0]
 
-    def uniform_log_likelihood(self) -> float:
+    def uniform_log_likelihood(self) -> float | None:
         return self.whole.weighted(self.weights).uniform_log_likelihood()
 
     @property
@@ -107,7 +108,7 @@ class TailoredTrips(Demonstrations):
         return 5e-6
 
     def finer(self) -> Self | None:
-        world, records = self.world, self.whole.records
-        if not world.least or world.is_small(records.unit, records.origins, records.destinations):
+        world, starts = self.world, self.whole.starts()
+        if not world.least or world.is_small(starts.unit, starts.first, starts.last):
             return None
         return replace(self, world=replace(world, least=world.least / 100 * (world.least > 1e-20)))

@@ -17,7 +17,7 @@ from ...kernels.jit import Array
 from ...options import Options
 from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened
 from ..network.streets import Streets
-from ..network.trips import Trips
+from ..network.trips import OnStreets, Trips
 from ..starts import Starts
 from .ends import is_own
 from .moves import TailoredMoves, uses_link_size
@@ -134,7 +134,6 @@ class Tailoring(NamedTuple):
 
     def applied(self, trips: Demonstrations, plain: Selection, guide: Mapping[str, float]) -> TailoredTrips:
         """To the trips of the plain fit, whose weights are the `guide`."""
-        if not isinstance(trips, Trips):
-            raise InputError("Link size, nests and features of the destination are not fitted on a cluster.")
+        assert isinstance(trips, OnStreets)
         sized_from = dict(self.sized_from or guide) if uses_link_size(self.own) else None
         return TailoredTrips.of(trips, Tailored(trips.world, self.own, self.nests, plain, guide, sized_from))

@@ -14,7 +14,7 @@ from ...choice.contexts import ContextLikelihood
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
-from ..base import Demonstrations, Parameters, Relearning
+from ..base import Demonstrations, Parameters, Relearning, common_fields
 from ..starts import Starts
 from .moves import VariedMoves
 
@@ -26,8 +26,7 @@ class VariedDemos(Demonstrations):
 
     @classmethod
     def of(cls, whole: Demonstrations, world: VariedMoves) -> Self:
-        shared = {name: getattr(whole, name) for name in ("labels", "weights", "design", "notes")}
-        return cls(world=world, whole=whole, **shared)
+        return cls(world=world, whole=whole, **common_fields(whole))
 
     def _of(self, whole: Demonstrations) -> Self:
         """The same episodes in another version of the base world."""
