@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from .newton import line_search
 
 DECAY = 6.0  # the precision of a Gaussian prior on each of a network's weights; less past 5,000 decisions
 RATES = (1e-2, 2e-3, 4e-4, 8e-5)
+_CLEAR = 0.05  # the share of all that was gained so far which a further gain must have, to be worth going on for
+_SETBACK = 0.002  # in nats a decision: a step that loses more has run into a wall, such as a loop that nearly pays
 _DIVERGED = "it diverged; lower `learning_rate`"
 
 
@@ -31,17 +33,19 @@ def _at(objective: Objective, point: Array, rough: float = 0.0) -> Evaluated:
 
 
 def ascent(objective: Objective, point: Array, rates: Iterable[float], mass: float) -> Iterator[Evaluated]:
-    """Adam's iterates, one for each rate. It stays where the values are finite."""
+    """Adam's iterates, one for each rate. A step is shortened until its values are finite, and it loses little."""
     import jax
     import optax
 
-    adam = optax.scale_by_adam()
+    # Every step sees all of the data, so there is no noise to average out, and a long memory of the direction pays.
+    adam = optax.scale_by_adam(b1=0.97, b2=0.99)
     update = jax.jit(adam.update)
     state = adam.init(point.astype(np.float32))
     position, step = _at(objective, point, 1e-2), None
     for count, rate in enumerate(rates):
         if step is not None:
-            position, _ = line_search(objective, position, step, -np.inf, 1e-2)
+            floor = replace(position, value=position.value - max(_SETBACK * mass, 50 * objective.demos.mean_weight))
+            position, _ = line_search(objective, floor, step, 0.0, 1e-2)
         yield position
         change, state = update((objective.gradient(position, 1e-3) / mass).astype(np.float32), state)
         warming_up = min(1, 0.1 + count / 20)
@@ -107,7 +111,7 @@ class Adam(Estimator):
                 return _Run(best, best_step, _DIVERGED, False, rounds)
             if score > best_score:
                 best, best_score, best_step = position.point, score, step
-            if score > mark + max(1e-3 * abs(score), 0.05 * demos.mean_weight):
+            if score > mark + max(1e-3 * abs(score), _CLEAR * (score - rounds[0][2]), 0.05 * demos.mean_weight):
                 mark, marked_step = score, step
             if step >= marked_step + min(250 + marked_step // 4, 500):
                 if lost > 0.01 * demos.mass:

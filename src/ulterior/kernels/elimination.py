@@ -120,7 +120,7 @@ class Elimination:
         found = np.empty(len(batch.pairs))
         in_parallel(
             lambda span: fronts.meet(self.algebra, labels[OUT], labels[IN], batch.rows, batch.lengths, span, found),
-            spans(len(found), 2048),
+            spans(len(found), 16384),
         )
         return found
 
