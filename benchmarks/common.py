@@ -44,26 +44,39 @@ _MEASURE = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_maxrss / 1e6, used.ru_utime + used.ru_stime)
 """
+
+
+def process(*line, **environment):
+    """A whole process's seconds, peak gigabytes and seconds of CPU. It keeps its bytecode, as an installed one does."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    done = subprocess.run(
+        [sys.executable, "-c", _MEASURE, *map(str, line)], stdout=subprocess.PIPE, check=True, env=environment
+    )
+    return tuple(map(float, done.stdout.split()))
 
 
 def command(*arguments):
     """The seconds and the peak gigabytes of a whole `ulterior` process."""
-    line = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "ulterior", *map(str, arguments)]
-    return tuple(map(float, subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout.split()))
+    return process(sys.executable, "-m", "ulterior", *arguments)[:2]
+
+
+def python_with(name, requirements):
+    """The interpreter of a throwaway environment."""
+    home = CACHE / name
+    if not home.exists():
+        venv.create(home, with_pip=True)
+        subprocess.run([home / "bin/pip", "install", "-q", *requirements], check=True)
+    return home / "bin/python"
 
 
 def peer(name, *arguments, script=None):
     """Run peers/NAME_peer.py in the peer's own throwaway environment, and return what it printed last."""
-    home = CACHE / name
-    if not home.exists():
-        venv.create(home, with_pip=True)
-        subprocess.run([home / "bin/pip", "install", "-q", *PEERS[name]], check=True)
     script = HERE / "peers" / f"{script or name}_peer.py"
-    done = subprocess.run(
-        [home / "bin/python", script, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True
-    )
+    line = [python_with(name, PEERS[name]), script, *map(str, arguments)]
+    done = subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 

@@ -1,5 +1,7 @@
 """Networks, against the best known method: one sparse LU, then two solves for each destination."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
@@ -68,9 +70,9 @@ def sydney_files():
     return {"links": data("sydney/Sydney_net.tntp"), "nodes": data("sydney/Sydney_node.tntp")}
 
 
-def trips_on(network, count, destinations=None, seed=0):
+def trips_on(network, count, destinations=None, seed=0, truth=TRUTH):
     """Simulated trips between random links that are joined, to distinct destinations or to a few."""
-    rng, routes = np.random.default_rng(seed), ulterior.Routes(network, TRUTH, by="link")
+    rng, routes = np.random.default_rng(seed), ulterior.Routes(network, truth, by="link")
     graph = network.routing("link")
     part = sp.csgraph.connected_components(
         sp.csr_array((np.ones(len(graph.tail)), (graph.tail, graph.head)), (graph.size,) * 2), connection="strong"
@@ -156,10 +158,41 @@ def million():
         ours,
         theirs / ours,
     )
-    for name, table in {"links": links, "nodes": nodes, "trips": trips_on(network, 100_000)[0]}.items():
-        table.write_parquet(CACHE / f"{name}.parquet")
-    files = CACHE / "trips.parquet", "--links", CACHE / "links.parquet", "--nodes", CACHE / "nodes.parquet"
-    report("100,000 trips, a whole process: seconds and peak GB", *command("fit", *files, "--use", ",".join(TRUTH)))
+
+
+def million_files():
+    """The arguments of a fit to 100,000 trips on that network. Simulating them takes minutes, so they are kept."""
+    links, nodes, trips = (CACHE / f"sixteen_{name}.parquet" for name in ("links", "nodes", "trips"))
+    if not trips.exists():
+        for table, path in zip(sixteen_sydneys(), (links, nodes), strict=True):
+            table.write_parquet(path)
+        trips_on(ulterior.Network.from_tables(links, nodes=nodes), 100_000)[0].write_parquet(trips)
+    return trips, "--links", links, "--nodes", nodes, "--use", ",".join(TRUTH)
+
+
+def gradients():
+    """10,000 trips: the network, its features, a gradient's seconds, a fit's with errors, and their ratio.
+
+    Both start from a network whose ordering is known. The fit also reads the trips and works out the features.
+    """
+    rng, sydney = np.random.default_rng(0), ulterior.Network.from_tables(**sydney_files())
+    size = len(sydney.links)
+    more = {f"x{k}": rng.normal(size=size) if k % 2 else 1.0 * (rng.random(size) < 0.1) for k in range(28)}
+    many = TRUTH | {"link_constant": -0.8} | dict(zip(more, rng.normal(0, 0.05, 28), strict=True))
+    for name, network, truth in (
+        ("Sydney", sydney, TRUTH),
+        ("Sydney", sydney.with_features({"link": sydney.links, **more}), many),
+        (
+            "a grid city",
+            ulterior.worlds.city(150, seed=5),
+            {"minutes": -2, "left_turn": -0.8, "u_turn": -3, "link_constant": -0.7},
+        ),
+    ):
+        trips, reward = trips_on(network, 10_000, truth=truth)
+        gradient = gradient_seconds(network, trips, reward)[0]
+        whole, result = timed(lambda: ulterior.fit(trips, network, use=list(truth)))
+        assert result.converged
+        report(name, len(truth), gradient, whole, whole / gradient)
 
 
 def borlange():
@@ -218,14 +251,12 @@ def cluster():
             LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local,
             Client(local) as client,
         ):
-            times[workers] = timed(lambda: ulterior.fit(folder, network, use=list(TRUTH), client=client), 2)[0]
+            times[workers] = timed(lambda: ulterior.fit(folder, replace(network), use=list(TRUTH), client=client), 2)[0]
     report("one worker", times[1], "two", times[2], "ratio", times[1] / times[2])
-    report(
-        "no cluster, both cores",
-        timed(lambda: ulterior.fit(folder, network, use=list(TRUTH)), 1)[0],
-        f"{len(trips):,} rows",
-    )
+    # Like the workers, it starts from a network that has not been analysed.
+    alone = timed(lambda: ulterior.fit(folder, replace(network), use=list(TRUTH)), 2)[0]
+    report("no cluster, both cores", alone, "two workers over that", times[2] / alone, f"{len(trips):,} rows")
 
 
 if __name__ == "__main__":
-    run([sydney, borlange, hyperlinks, cluster, million])
+    run([sydney, gradients, borlange, hyperlinks, cluster, million])

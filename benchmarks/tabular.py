@@ -1,13 +1,12 @@
 """Likelihood fits in tabular worlds: 4 actions, 8 features, 50,000 decisions, compiled code warm."""
 
-import os
-import tempfile
+import sys
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
-from common import CACHE, command, data, peer, report, run, tabular_problem, timed
+from common import CACHE, command, data, peer, process, report, run, tabular_problem, timed
 
 import ulterior
 from ulterior.data.reader import Reader
@@ -117,24 +116,18 @@ def loading():
 
 
 def startup():
-    """Whole processes, in seconds, from an empty cache of compiled code."""
+    """Whole processes, in seconds: importing what any fit needs, the bus fit, their ratio; and `--help`."""
     bus = data("bus")
-    arguments = (
-        "fit",
-        bus / "demos.csv",
-        "--transitions",
-        bus / "transitions.csv",
-        "--features",
-        bus / "features.csv",
-        "--discount",
-        0.9999,
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["NUMBA_CACHE_DIR"] = folder
-        report("the first demo", command("demo", f"{folder}/demo")[0])
-        report("a bus fit after it", command(*arguments)[0])
-        report("--help", command("--help")[0])
-        del os.environ["NUMBA_CACHE_DIR"]
+    files = bus / "demos.csv", "--transitions", bus / "transitions.csv", "--features", bus / "features.csv"
+    turns = [
+        (
+            process(sys.executable, "-c", "import numba, polars, scipy.sparse")[0],
+            command("fit", *files, "--discount", 0.9999)[0],
+        )
+        for _ in range(10)
+    ]
+    imports, fit = np.min(turns, axis=0)
+    report(imports, fit, fit / imports, command("--help")[0])
 
 
 if __name__ == "__main__":

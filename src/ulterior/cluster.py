@@ -166,4 +166,5 @@ class Parts(Generic[T]):
             jobs = [[number, [step.of(number) for step in self._steps], _own(arguments, number)] for number in numbers]
             place = {"workers": [workers[thread]], "allow_other_workers": True}
             futures.append(client.submit(_as_task, task, jobs, pure=False, **place))
-        return [result for results in _gather(client, futures) for result in results]
+        by_thread: list[list[R]] = _gather(client, futures)
+        return [result for results in by_thread for result in results]

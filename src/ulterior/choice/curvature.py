@@ -52,7 +52,7 @@ class TabularExpansion:
         padded[: self.count] = point
         return padded.reshape(-1, 8)
 
-    def _from_blocks(self, blocks: Array) -> Array:
+    def from_blocks(self, blocks: Array) -> Array:
         """Blocks × rows × 8 as rows × directions."""
         return np.hstack(list(blocks))[:, : self.count]
 
@@ -94,16 +94,20 @@ class TabularExpansion:
         by_group = tangents.advantages
         if groups.first is not None and evaluation.posterior is not None and not scoring:
             by_group = np.add.reduceat(by_group * evaluation.posterior[:, None], groups.first, axis=1)
-            deviations = self._from_blocks(tangents.advantages - by_group[:, groups.owner])
+            deviations = self.from_blocks(tangents.advantages - by_group[:, groups.owner])
             information -= deviations.T * counts @ deviations
-        if rough:
-            return Derivatives(gradient, information)
+        found = Derivatives(gradient, information)
+        return found if rough else self.with_scores(found, by_group, evaluation)
+
+    def with_scores(self, found: Derivatives, by_group: Array, evaluation: TabularEvaluation) -> Derivatives:
+        """From each group's own gradient, in blocks."""
+        groups = self.likelihood.groups
         by_episode = np.empty((len(by_group), len(evaluation.weights), 8))
         for block, totals in zip(by_group, by_episode, strict=True):
             tallies.add_up(groups.of, self.likelihood.bounds, np.ascontiguousarray(block), totals)
-        scores = self._from_blocks(by_group)
+        scores = self.from_blocks(by_group)
         outer_product = scores.T * evaluation.group_counts @ scores
-        return Derivatives(gradient, information, self._from_blocks(by_episode), outer_product)
+        return found._replace(scores=self.from_blocks(by_episode), outer_product=outer_product)
 
     def _solve(
         self, evaluation: TabularEvaluation, space: Workspace, rough: float, with_adjoint: bool, threaded: bool

@@ -172,11 +172,11 @@ class TabularLikelihood(Likelihood):
             terms = np.logaddexp.reduceat(joint, groups.first)
             posterior = np.exp(joint - terms[groups.owner])
         kept = plan.values.copy() if isinstance(plan, Stationary) else None
-        solution = _Solution(holder, reward, plan.discount, kept)
+        solution = Solution(holder, reward, plan.discount, kept)
         return TabularEvaluation(self, solution, terms, posterior, weights, self.group_counts(weights))
 
 
-class _Solution(NamedTuple):
+class Solution(NamedTuple):
     """Enough to bring a plan back."""
 
     holder: object
@@ -188,7 +188,7 @@ class _Solution(NamedTuple):
 @dataclass(eq=False)
 class TabularEvaluation(Evaluation):
     likelihood: TabularLikelihood
-    solution: _Solution
+    solution: Solution
     terms: Array  # by group
     posterior: Array | None  # by candidate, where actions are hidden
     weights: Array

@@ -84,24 +84,25 @@ class Dynamics:
         return spans(self.states, max(1, 200_000 * self.states // len(self.indices)))
 
     @cached_property
-    def _chain(self) -> tuple[Structure, Array]:
+    def chain(self) -> tuple[Structure, Array]:
+        """Where any policy's chain may be non-zero, and each outcome's place there."""
         indptr, indices, diagonal, slots = bellman.chain_pattern(self.rows)
         return Structure(indptr, indices, diagonal), slots
 
     @cached_property
     def settling_runs(self) -> Array | None:
         """Runs of states, in an order where each leads only to earlier ones; None if any can be entered twice."""
-        order = self._chain[0].order
+        order = self.chain[0].order
         if order is None or (self.indices == np.repeat(self.state_of, np.diff(self.indptr))).any():
             return None
         return sweeps.settling_runs(self.rows, order)
 
     def solver(self) -> Solver:
-        return Solver(self._chain[0])
+        return Solver(self.chain[0])
 
     def follow(self, solver: Solver, weights: Array, policy: Array) -> bool:
         """Set the solver up for I − γ Π P; False if the policy is seen never to end."""
-        structure, slots = self._chain
+        structure, slots = self.chain
         arrays = self.rows, slots, structure.pattern[0], weights, policy, solver.values
         in_parallel(lambda span: bellman.chain_values(*arrays, span), self.parts)
         if self.pools:
@@ -134,7 +135,7 @@ class Dynamics:
         """The fewest steps from each state to a terminal one; infinite where there is no way."""
         from scipy.sparse.csgraph import dijkstra
 
-        indptr, indices, _ = self._chain[0].transpose[0]
+        indptr, indices, _ = self.chain[0].transpose[0]
         backward = sp.csr_array((np.ones(len(indices)), indices.astype(np.int32), indptr.astype(np.int32)))
         return dijkstra(backward, indices=np.flatnonzero(self.terminal), min_only=True)
 

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from ...choice.base import DISCOUNT, Choice, Contest, Likelihood
 from ...choice.curvature import ExpandableLikelihood
+from ...choice.powers import PowerLikelihood
 from ...choice.tabular import Decisions
 from ...data.design import Design
 from ...errors import InputError
@@ -91,6 +92,8 @@ class Demos(Demonstrations):
         allowed = self.lengths
         if self.world.horizon is not None:
             allowed = self.world.horizon - (np.zeros_like(allowed) if self.entry is None else self.entry)
+        if PowerLikelihood.serves(self.decisions, setup, allowed):
+            return PowerLikelihood(self.decisions, setup, allowed)
         return ExpandableLikelihood(self.decisions, setup, allowed, DISCOUNT.name in choice.names)
 
     def uniform_log_likelihood(self) -> float:
