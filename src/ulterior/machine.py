@@ -1,14 +1,11 @@
-"""What this process may do: how much memory it has, and whether it is safe after a fork."""
+"""How much memory this process has, and refusing a job that needs more."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from .errors import InputError
-
-_first_user: int | None = None  # the process in which Polars started its threads for us
 
 
 def group_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
@@ -54,15 +51,4 @@ def require_memory(size: float, job: str, remedy: str) -> None:
         raise InputError(
             f"{job} would need about {size / 1e9:,.1f} GB, and {limit / 1e9:,.1f} GB "
             f"(half of the memory) is the limit. {remedy}"
-        )
-
-
-def require_unforked() -> None:
-    """Polars' threads do not survive a fork, and a child that needs them would wait for ever."""
-    global _first_user
-    _first_user = _first_user or os.getpid()
-    if _first_user != os.getpid():
-        raise RuntimeError(
-            "This process was forked from one that had already used ulterior, and it would hang. Use threads, "
-            "or start processes with multiprocessing.get_context('spawn')."
         )

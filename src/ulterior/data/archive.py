@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from ..errors import InputError
+from ..forks import require_unforked
 from ..kernels.jit import Array
-from ..machine import require_unforked
 from .files import FilePath, replacing
 
 VERSION = 3

@@ -1,4 +1,4 @@
-"""Writing files so that a failure never damages what was there."""
+"""Telling files by their names, and writing them so that a failure never damages what was there."""
 
 import os
 import secrets
@@ -14,6 +14,13 @@ from ..errors import InputError
 from .labels import FORMULA
 
 FilePath = str | os.PathLike[str]
+
+
+def file_ending(source: object, *suffixes: str) -> Path | None:
+    """The source as a path, if it is one with any of these suffixes, in whatever case."""
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in suffixes:
+        return Path(source)
+    return None
 
 
 def _beside(path: Path) -> Path:

@@ -1,6 +1,5 @@
 """A GeoTIFF, as a table of the cells that some bins make."""
 
-import os
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -10,11 +9,12 @@ import polars as pl
 
 from ..errors import InputError, needs_extra
 from ..machine import require_memory
+from .files import file_ending
 from .tables import Table, key
 
 
 def is_raster(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".tif", ".tiff")
+    return file_ending(source, ".tif", ".tiff") is not None
 
 
 def read_raster(path: Path, widths: Mapping[str, float], is_geographic: bool, categories: Collection[str]) -> Table:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import polars as pl
 
 from ..errors import InputError, listing
-from ..machine import require_unforked
+from ..forks import require_unforked
 from ..options import split_names
 from .formats import TableLike, read_table
 from .tables import Table, key

@@ -30,7 +30,7 @@ _TRIALS, _TRIAL_STEPS = 3, 40  # for a reward with effects
 
 def require_people(demos: Demonstrations, option: str, least: int = 2) -> None:
     design = demos.design
-    if np.count_nonzero(design.copies(demos.weights * demos.lengths)) < least:
+    if len(demos.deciding_units) < least:
         raise InputError(f"`{option}` needs at least {least} episodes, or people, and there are fewer.")
     if design.person is None:
         return

@@ -92,7 +92,7 @@ def _covariances(surface: Surface[P], optimum: Optimum[P], kept: Array) -> dict[
     if drift is not None:
         covariances["hessian"] = inverse + inverse @ demos.design.variance(demos.weights, drift) @ inverse
         scores, outer_product = scores + drift, None
-    if scores is not None and np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)) > kept.shape[1]:
+    if scores is not None and len(demos.deciding_units) > kept.shape[1]:
         covariances["robust"] = inverse @ demos.design.variance(demos.weights, scores) @ inverse
     by_outer_product = None if outer_product is None else _inverse(outer_product, kept, demos.mass)
     if by_outer_product is not None and not demos.design.is_weighted:

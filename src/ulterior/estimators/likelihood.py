@@ -1,15 +1,14 @@
 """Maximum likelihood by Newton's method, for a reward with a few parameters."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..errors import listing
 from ..kernels.jit import Array
-from ..models.model import Model, Prior
+from ..models.model import Model
 from ..models.objective import Evaluated, Objective
 from ..options import Progress
-from ..rewards.base import LinearReward
 from ..worlds.base import Demonstrations
 from .estimate import Estimate, Estimator
 from .inference import conclude
@@ -43,8 +42,7 @@ class LinearStart:
 
     @classmethod
     def fit(cls, model: Model, demos: Demonstrations, progress: Progress) -> "LinearStart":
-        linear = replace(model, reward=LinearReward(model.reward.world, model.reward.features), prior=Prior())
-        objective = Objective(linear, demos, steady=1e-2)
+        objective = Objective(model.linear_part, demos, steady=1e-2)
         optimum = climb(objective, 100, progress, loose=True)
         information = optimum.step.derivatives.information
         values = model.start
@@ -66,7 +64,7 @@ def noting_perfection(estimate: Estimate, demos: Demonstrations) -> Estimate:
 
 def draw_folds(demos: Demonstrations, count: int, seed: int) -> Array:
     """Each episode's fold, drawn at random for each person; episodes that do not count get −1."""
-    usable = np.flatnonzero(demos.design.copies(demos.weights * demos.lengths))
+    usable = demos.deciding_units
     fold = np.full(len(demos.weights), -1)
     fold[np.random.default_rng(seed).permutation(usable)] = np.arange(len(usable)) % count
     return demos.design.by_episode(fold)

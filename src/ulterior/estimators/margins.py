@@ -17,7 +17,7 @@ from ..errors import FitError, InputError
 from ..kernels.jit import Array
 from ..models.model import Model
 from ..options import Progress
-from ..rewards.base import LinearReward, Pullback
+from ..rewards.base import Pullback
 from ..worlds.base import Demonstrations
 from .estimate import Diagnostics, Estimate
 from .scaled import MarginMethod, Scaled
@@ -191,7 +191,7 @@ class Lagrangian(_DivergenceMethod):
         reward, contest = self.begin(model, demos, self.divergence)
         point = reward.zero.copy()
         if not model.reward.linear and model.reward.names:  # A richer reward starts from its linear part.
-            linear = Scaled(LinearReward(model.reward.world, model.reward.features), self.scaling)
+            linear = Scaled(model.linear_part.reward, self.scaling)
             point[: len(linear.zero)] = self._descend(linear, contest, linear.zero, progress).best.point
         best, multiplier, lower, converged, history = self._descend(reward, contest, point, progress)
         if converged:

@@ -181,7 +181,7 @@ class Folds:
     def __call__(
         self, estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
     ) -> Estimate:
-        if np.count_nonzero(demos.design.copies(demos.weights * demos.lengths)) < self.count:
+        if len(demos.deciding_units) < self.count:
             raise InputError(f"There are fewer episodes, or people, than the {self.count} folds asked for.")
         progress(f"{self.count} folds")
         start = estimate.values if estimate.diagnostics.converged else None

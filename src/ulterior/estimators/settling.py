@@ -8,10 +8,9 @@ import numpy as np
 from ..choice.base import LIKELIHOODS
 from ..errors import FitError
 from ..kernels.jit import Array
-from ..models.model import Model, Prior
+from ..models.model import Model
 from ..models.objective import Objective
 from ..options import Progress
-from ..rewards.base import LinearReward
 from ..worlds.base import Demonstrations
 from .estimate import Estimate, Estimator
 from .likelihood import MaximumLikelihood
@@ -109,7 +108,7 @@ def settled(
         estimate = _first_fit(cast(MaximumLikelihood, estimator), model, demos, progress)
         values = None if estimate is None else estimate.values
     else:
-        linear = replace(model, reward=LinearReward(model.reward.world, model.reward.features), prior=Prior())
+        linear = model.linear_part
         values = _peak(linear, demos)
 
     first, found = demos, damped(linear, demos, values, progress)

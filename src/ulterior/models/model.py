@@ -17,7 +17,7 @@ from ..data.sources import NEXT
 from ..data.tables import key
 from ..errors import InputError
 from ..kernels.jit import Array
-from ..rewards.base import Reward
+from ..rewards.base import LinearReward, Reward
 from ..worlds.base import BaseWorld, Demonstrations
 from .population import Inferred, Population
 
@@ -144,6 +144,11 @@ class Model:
         """The model of one context."""
         fixed = {name: value for name, value in self.fixed.items() if name in self.slots}
         return replace(self, population=Population(), fixed=fixed)
+
+    @property
+    def linear_part(self) -> Self:
+        """With only the weights of its reward's features, and no prior."""
+        return replace(self, reward=LinearReward(self.reward.world, self.reward.features), prior=Prior())
 
     def by_context(self, values: Array) -> Array:
         """Contexts × parameters."""

@@ -15,8 +15,8 @@ from ..data.reader import Reader
 from ..data.tables import key
 from ..errors import InputError
 from ..estimators.record import Record
+from ..forks import require_unforked
 from ..kernels.jit import Array
-from ..machine import require_unforked
 from ..models.intentions import Intentions
 from ..models.population import Kinds
 from ..options import Options

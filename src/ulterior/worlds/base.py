@@ -72,6 +72,11 @@ class Demonstrations(ABC):
         return self.mass / self.lengths[self.weights > 0].sum()
 
     @property
+    def deciding_units(self) -> Array:
+        """The people, or else the episodes, that have any weight and any decision."""
+        return np.flatnonzero(self.design.copies(self.weights * self.lengths))
+
+    @property
     def digest(self) -> int:
         """A checksum of the behaviour, to tell whether two models saw the same."""
         return 0

@@ -12,6 +12,7 @@ from ...choice.base import Choice, Likelihood
 from ...choice.logit import LogitLikelihood
 from ...data.episodes import DESIGN, Episodes, group
 from ...data.labels import Ids, encode_integers, turnovers
+from ...data.lookup import find_sorted
 from ...data.steps import read_steps
 from ...data.tables import Table
 from ...errors import InputError, listing
@@ -139,8 +140,8 @@ def listed(table: Table, menu: Table | None) -> Listed:
 def chosen_in(world: ChoiceSets, found: Listed) -> Chosen:
     episodes, moves = found.episodes, found.chosen
     if world.rows is not None:
-        moves = np.minimum(np.searchsorted(world.rows, found.chosen), len(world.rows) - 1)
-        absent = world.rows[moves] != found.chosen
+        moves = find_sorted(found.chosen, world.rows)
+        absent = moves < 0
         if absent.any():
             raise found.table.error(found.chosen[absent.argmax()], "this alternative is chosen, but not available.")
     return Chosen(world=world, moves=moves, **common_fields(episodes))

@@ -8,11 +8,11 @@ import polars as pl
 
 from ...data.expressions import mentioned
 from ...data.features import Features
+from ...data.files import file_ending
 from ...data.formats import TableLike
 from ...data.reader import Reader
 from ...errors import FitWarning, InputError
 from ...kernels.jit import Array
-from . import tntp
 from .congestion import TOLERANCE, Equilibrium, check_laws, congested_table, settle
 from .demand import Demand, demand_in, notes_on, read_demand
 from .planning import Planning, finite
@@ -26,7 +26,7 @@ class Assignment(Planning):
                 raise InputError("Give a demand table: origin, destination, demand.")
             starts = self._starts.checked()
             return Demand(starts.first, starts.last, starts.weights)
-        if self.by != "node" and tntp.file_ending(demand, ".tntp"):
+        if self.by != "node" and file_ending(demand, ".tntp"):
             raise InputError(f"{demand} is demand between nodes, and the places here are links. Give `by='node'`.")
         return demand_in(read_demand(demand, reader or Reader()), self.network, self.by, self._by_default)
 

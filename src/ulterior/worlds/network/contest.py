@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from ...choice.base import Response
 from ...data.labels import find
+from ...data.lookup import find_sorted
 from ...data.tables import Table
 from ...errors import FitError, InputError
 from ...kernels.jit import Array, pointers
@@ -54,8 +55,8 @@ class _Divergence:
         trip = np.repeat(np.arange(len(self.most)), np.diff(bounds))
         links = self.link_of_arc[arcs]
         wanted = np.where(links < 0, -1, trip * self.size + links)
-        found = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
-        return self.most - np.bincount(trip, self.amounts[found] * (self.keys[found] == wanted), len(self.most))
+        found = find_sorted(wanted, self.keys)
+        return self.most - np.bincount(trip, self.amounts[found] * (found >= 0), len(self.most))
 
 
 class _Answer(NamedTuple):

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ...data.files import file_ending
 from ...data.formats import TableLike
 from ...data.labels import Ids
 from ...data.reader import Reader
@@ -35,7 +36,7 @@ class Demand(NamedTuple):
 
 def read_demand(source: TableLike, reader: Reader) -> Table:
     """From a table, or a TNTP file."""
-    if path := tntp.file_ending(source, ".tntp"):
+    if path := file_ending(source, ".tntp"):
         return tntp.read_demand(path, reader)
     return renamed(reader(source, "demand"), _ALIASES)
 

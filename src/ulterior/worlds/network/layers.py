@@ -1,6 +1,5 @@
 """Links as a GIS holds them: GeoJSON, GeoPackage and shapefiles."""
 
-import os
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ...data.files import file_ending
 from ...data.tables import Table
 from ...errors import InputError, listing, needs_extra
 
@@ -20,7 +20,7 @@ class Layer(NamedTuple):
 
 
 def is_layer(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _FORMATS
+    return file_ending(source, *_FORMATS) is not None
 
 
 def read_layer(path: Path, kind: str) -> Layer:

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...choice.ways import Routing
+from ...data.lookup import find_sorted
 from ...kernels.jit import Array
 from ...kernels.paths import Paths
 
@@ -90,8 +91,8 @@ class LoopFinder:
         vertices, head = np.unique(routing.head[arcs], return_inverse=True)
         owner = np.empty(len(vertices), np.int64)
         owner[head] = cluster[routing.link[arcs]]
-        tail = np.minimum(np.searchsorted(vertices, routing.tail[arcs]), len(vertices) - 1)
-        kept = (vertices[tail] == routing.tail[arcs]) & (owner[tail] == owner[head])
+        tail = find_sorted(routing.tail[arcs], vertices)
+        kept = (tail >= 0) & (owner[tail] == owner[head])
         weights = np.exp(np.minimum(self._weights(reward)[arcs[kept]], 50))
         matrix, vector = sp.csr_array((weights, (tail[kept], head[kept])), (len(vertices),) * 2), np.ones(len(vertices))
         for _ in range(60):

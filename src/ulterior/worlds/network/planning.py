@@ -8,9 +8,9 @@ from typing import Self, TypeVar
 import numpy as np
 
 from ...errors import FitError, InputError
+from ...forks import require_unforked
 from ...kernels.jit import Array, PerThread
 from ...kernels.paths import Pairs, Paths
-from ...machine import require_unforked
 from ..base import Parameters, RewardLike
 from ..starts import Starts
 from .streets import Streets
@@ -76,7 +76,9 @@ class Planning:
         return paths
 
     def connected(self, origins: Array, destinations: Array) -> Array:
-        pairs = self._routing.pairs(origins, destinations)
+        return self._are_joined(self._routing.pairs(origins, destinations))
+
+    def _are_joined(self, pairs: Pairs) -> Array:
         return self._paths.connected(pairs)[pairs.of]
 
     def _pairs(self, origins: Array, destinations: Array) -> Pairs:
@@ -85,7 +87,7 @@ class Planning:
         if known is not None and np.array_equal(known[0], ends):
             return known[1]
         pairs = self._routing.pairs(origins, destinations)
-        connected = self._paths.connected(pairs)[pairs.of]
+        connected = self._are_joined(pairs)
         if not connected.all():
             here, there = (str(self._labels[int(ends[connected.argmin()])]) for ends in (origins, destinations))
             raise InputError(f"No route leads from {self.by} {here!r} to {self.by} {there!r}.")

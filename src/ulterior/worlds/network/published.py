@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import polars as pl
 
+from ...data.files import file_ending
 from ...data.formats import TableLike
 from ...data.reader import Reader
 from ...data.tables import Table
@@ -53,12 +54,12 @@ def _gmns(folder: Path, turns: Any, nodes: Any, reader: Reader) -> Published:
 
 def _by_format(links: Any, turns: Any, nodes: Any, reader: Reader) -> Published:
     """Its tables may still be in whatever form they were given."""
-    if graphml := tntp.file_ending(links, ".graphml"):
+    if graphml := file_ending(links, ".graphml"):
         links = graphs.read_graphml(graphml)
     if hasattr(links, "is_multigraph"):
         tables: Any = graphs.graph_tables(links)
         return Published(tables.links, turns, tables.nodes if nodes is None else nodes, tables.crs)
-    if path := tntp.file_ending(links, ".tntp"):
+    if path := file_ending(links, ".tntp"):
         table, first_through = tntp.read_links(path)
         return Published(table, turns, nodes, first_through=first_through)
     if layers.is_layer(links):
@@ -78,7 +79,7 @@ def read_published(links: LinksLike, turns: "TableLike | None", nodes: Any, read
         return source if is_read and isinstance(source, Table) else reader(source, role)
 
     nodes, crs = found.nodes, found.crs or _crs_of(nodes)
-    if path := tntp.file_ending(nodes, ".tntp"):
+    if path := file_ending(nodes, ".tntp"):
         nodes = tntp.read_nodes(path)
     elif layers.is_layer(nodes):
         nodes, own = layers.read_layer(Path(str(nodes)), "Point")

@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 
 from ...data.labels import labels_at
+from ...data.lookup import find_sorted
 from ...data.tables import Table
 from ...errors import InputError
+from ...forks import require_unforked
 from ...kernels.jit import Array
-from ...machine import require_memory, require_unforked
+from ...machine import require_memory
 from .assignment import Assignment
 from .names import Place
 from .planning import finite
@@ -238,9 +240,8 @@ class Routes(Assignment):
             links, trip = np.append(links, trips.origins), np.append(trip, np.arange(count))
         else:  # Between nodes, a parallel link matches too.
             same = self.network.first_parallel
-        best = np.append(np.sort(trip * size + same[links]), np.iinfo(np.int64).max)
+        best = np.sort(trip * size + same[links])
         driven = trips.driven
-        wanted = driven.trip * size + same[driven.link]
-        matched = best[np.searchsorted(best, wanted)] == wanted
+        matched = find_sorted(driven.trip * size + same[driven.link], best) >= 0
         whole = np.bincount(driven.trip, driven.length, count)
         return np.bincount(driven.trip, driven.length * matched, count) / np.where(whole > 0, whole, np.nan)

@@ -11,6 +11,7 @@ import polars as pl
 from ...choice.ways import Routing
 from ...data.expressions import mentioned
 from ...data.labels import Ids, encode, find, labels_at
+from ...data.lookup import find_sorted
 from ...data.sources import ZERO, BuiltIn, Source, condition
 from ...data.tables import key
 from ...errors import InputError, listing
@@ -317,9 +318,8 @@ class Streets(BaseWorld):
     def link_between(self, tails: Array, heads: Array) -> Array:
         """The first link from each tail to each head, or −1."""
         known, first, _ = self._by_ends
-        wanted = tails.astype(np.int64) << 32 | heads
-        found = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
-        return np.where(known[found] == wanted, first[found], -1)
+        found = find_sorted(tails.astype(np.int64) << 32 | heads, known)
+        return np.where(found >= 0, first[found], -1)
 
     def routing(self, unit: str) -> Routing:
         return self._by_links if unit == "link" else self._by_nodes

@@ -1,6 +1,5 @@
 """The TNTP files of transport research: links, nodes and demand."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +10,6 @@ import polars as pl
 from ...data.reader import Reader
 from ...data.tables import Table, key
 from ...errors import InputError
-
-
-def file_ending(source: object, suffix: str) -> Path | None:
-    """The source as a path, if it is one with this suffix."""
-    is_match = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == suffix
-    return Path(source) if is_match else None  # type: ignore[arg-type]
 
 
 def _lines(path: Path) -> tuple[list[str], dict[str, str]]:

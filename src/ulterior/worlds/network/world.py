@@ -208,6 +208,9 @@ class Network(Streets):
         return NetworkBehaviour(self, learned)
 
     def changed(self, options: Options, reader: Reader) -> BaseWorld:
+        if "links" not in options and ("turns" in options or "nodes" in options):
+            raise InputError("`turns` and `nodes` belong to a whole new network, so give its `links` too.")
+        self._require_change(options, "set", "close", "change", "links")
         network: Network = self
         if "links" in options:
             links, turns, nodes = map(options.take, ("links", "turns", "nodes"))
@@ -225,9 +228,6 @@ class Network(Streets):
             network = network._setting(options.take("set"))
         if "close" in options:
             network = network.closing(options.take("close"))
-        if network is self:
-            options.refuse_rest("on a network, or without `links`")
-            raise InputError("Say what changes: `set`, `close`, `change` or `links`.")
         return network
 
     def _setting(self, changes: Mapping[str, str]) -> Self:

@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 
 from ...choice.base import BEST
-from ...data.labels import Label, locate
+from ...data.labels import Label
 from ...errors import FitError, InputError
+from ...forks import require_unforked
 from ...kernels.jit import Array, PerThread
 from ...kernels.planners import Layered, Planner, Setup
-from ...machine import require_memory, require_unforked
+from ...machine import require_memory
 from ..base import RewardLike
-from ..starts import Starts
+from ..starts import Starts, start_shares
 from .process import Process
 
 MOST_STEPS = 10**6  # of a simulated episode that has no other limit
@@ -25,14 +26,10 @@ StartLike: TypeAlias = Label | Mapping[Label, float] | None
 
 def as_start(world: Process, start: StartLike) -> Array:
     """A distribution over states, from one label or {label: probability}; by default all that are not terminal."""
-    if start is None:
-        mass: Array = 1.0 * ~world.terminal
-        mass[len(world.base.states) :] = 0  # An episode starts with no history.
-    else:
-        shares = start if isinstance(start, Mapping) else {start: 1.0}
-        mass = np.bincount(locate(shares, world.states, "state"), list(shares.values()), len(world.states))
-    if not (mass >= 0).all() or not 0 < mass.sum() < np.inf:
-        raise InputError("The start must give states probabilities that are not negative and not all 0.")
+    if start is not None:
+        return start_shares(start, world.states, "state")
+    mass: Array = 1.0 * ~world.terminal
+    mass[len(world.base.states) :] = 0  # An episode starts with no history.
     return mass / mass.sum()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...choice.tabular import Decisions
+from ...data.lookup import find_sorted
 from ...errors import FitError
 from ...kernels.dynamics import Dynamics
 from ...kernels.jit import Array
@@ -52,9 +53,10 @@ class Recounting:
         size = np.int64(len(base.states))
         keys = self.seen.pair * size + self.seen.following
         order, made = np.argsort(keys), pair * size + following
-        step = order[np.minimum(np.searchsorted(keys[order], made), len(keys) - 1)]
-        is_known = (following >= 0) & (keys[step] == made)
-        self.step, self.episode = step[is_known], np.repeat(np.arange(len(weights)), decisions.lengths)[is_known]
+        found = find_sorted(made, keys[order])
+        is_known = (following >= 0) & (found >= 0)
+        self.step = order[found[is_known]]
+        self.episode = np.repeat(np.arange(len(weights)), decisions.lengths)[is_known]
         totals = self._totals(weights)
         # A last step whose outcome is sure has it filled in, and so may be counted here and not there.
         self.are_own = bool(

@@ -260,9 +260,7 @@ class World(Process):
         return TabularBehaviour(self, learned)
 
     def changed(self, options: Options, reader: Reader) -> BaseWorld:
-        if not any(name in options for name in ("transitions", "features", "set")):
-            options.refuse_rest(self.where)
-            raise InputError("Say what changes: `set`, `features` or `transitions`.")
+        self._require_change(options, "set", "features", "transitions")
         new, features = self.base, self._features(options, reader)
         if "transitions" in options:
             new = sources.from_table(World, reader(options.take("transitions"), "transitions"), self.coding)
