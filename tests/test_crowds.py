@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy.integrate import quad_vec
+from scipy.integrate import quad_vec, simpson
 from scipy.optimize import approx_fprime
-from scipy.stats import lognorm, norm
+from scipy.stats import lognorm, norm, truncnorm
 
 import ulterior
 from ulterior import InputError, fit
+from ulterior.estimators.scoring import evaluation
 
 TASTES = {"minutes": -2.5, "left_turn": -0.7, "u_turn": -3.0, "link_constant": -0.8}
 
@@ -77,6 +78,36 @@ def test_the_likelihood_is_an_integral_and_the_errors_are_its_curvature(varied, 
     covariance = result.covariance("hessian").drop("name").to_numpy()[np.ix_([0, 3], [0, 3])]
     for shift in 0.1 * np.linalg.cholesky(covariance).T:
         assert total(*(best + shift)) + total(*(best - shift)) - 2 * total(*best) == pytest.approx(-0.01, rel=0.03)
+
+
+def test_a_normal_weight_that_is_mostly_cut_off_is_a_truncated_normal_and_says_so():
+    network, rng = ulterior.worlds.city(6), np.random.default_rng(0)
+
+    def drive(weights, count, seed):
+        return ulterior.Routes(network, weights, by="link").simulate(count, seed=seed)
+
+    trips = people(drive, [TASTES | {"minutes": -0.8 - extra} for extra in rng.exponential(2.5, 120)], each=4)
+    result = fit(trips, network, use=list(TASTES), random="minutes")
+    assert "of the normal distribution of 'minutes' cut off" in result.summary().verdict
+    assert "`random='minutes:lognormal'`" in result.warnings[0]
+
+    (mean, *others), [spread] = result.model.population.uncut
+    normal, bound, _ = result.model.population.limit
+    edge = ((bound - normal[1:] @ others) / normal[0] - mean) / spread
+    left = truncnorm(-np.inf, edge, mean, spread)
+    assert result.to_dict()["mass_removed"] == pytest.approx(norm.sf(edge))
+    assert (result.weights["minutes"], result.parameters["sd(minutes)"]) == pytest.approx(
+        (left.mean(), left.std()), 1e-3
+    )
+    demos = result.read(trips)
+
+    def density(weight):
+        reward = result.world.as_reward(result.weights | {"minutes": weight})
+        return left.pdf(weight) * np.exp(evaluation(demos, "causal", reward, {}).by_episode.reshape(120, 4).sum(axis=1))
+
+    weights = np.linspace(left.ppf(1e-9), mean + edge * spread - 1e-9, 600)
+    by_person = simpson([density(weight) for weight in weights], x=weights, axis=0)
+    assert result.log_likelihood == pytest.approx(np.log(by_person).sum(), abs=0.1)
 
 
 def test_random_weights_on_a_network():

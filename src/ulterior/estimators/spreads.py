@@ -25,6 +25,7 @@ from .peaks import climb
 
 MOST_WEIGHTS, MOST_NODES = 12, 4096
 _FOCUSED = 2  # the fineness at which an even grid is given up
+_MUCH = 0.1  # the share of a normal distribution beyond which what the cut leaves is of another shape
 _MARGIN = 0.02  # inside the edge, as a reward for one standard deviation of the feature
 
 
@@ -183,6 +184,23 @@ def _after_the_cut(estimate: Estimate, population: Random) -> Estimate:
     )
 
 
+def _noting_the_cut(estimate: Estimate, removed: float) -> Estimate:
+    population, diagnostics = estimate.model.population, estimate.diagnostics
+    assert isinstance(population, Random) and population.limit is not None
+    name = population.weights[population.limit.weight]
+    note = f"{removed:.2%} of the distribution of {name!r} is cut off, where going round in circles would pay."
+    if estimate.model.fixed.keys() & {*population.weights, *population.ranges}:
+        note += " The means and standard deviations are those from before the cut."
+    else:
+        estimate = _after_the_cut(estimate, population)
+        note += " The means and standard deviations are those of what is left."
+    if removed <= _MUCH or population.is_lognormal[population.limit.weight]:
+        return estimate.noting(note)
+    note += f" That is far from normal, so compare it with `random='{name}:lognormal'`, which keeps one sign."
+    reason = f"{diagnostics.reason}, but with {removed:.0%} of the normal distribution of {name!r} cut off"
+    return estimate.diagnosed(reason=reason, notes=(note, *diagnostics.notes))
+
+
 def _noted(estimate: Estimate, change: float) -> Estimate:
     model, values = estimate.model, estimate.values.copy()
     population, [means] = model.population, model.by_context(estimate.values)
@@ -191,12 +209,7 @@ def _noted(estimate: Estimate, change: float) -> Estimate:
     measures = {"nodes": len(population.nodes[1]), "integration_error": float(change)}
     estimate = replace(estimate, values=values).diagnosed(measures=measures)
     if population.limit is not None and (removed := population.removed(means, spreads)) > 1e-6:
-        estimate = estimate.diagnosed(measures=measures | {"mass_removed": removed})
-        note = f"{removed:.2%} of the distribution is cut off, where going round in circles would pay."
-        if model.fixed.keys() & {*population.weights, *population.ranges}:
-            estimate = estimate.noting(f"{note} The means and standard deviations are those from before the cut.")
-        else:
-            estimate = _after_the_cut(estimate, population).noting(note)
+        estimate = _noting_the_cut(estimate.diagnosed(measures=measures | {"mass_removed": removed}), removed)
     if change > 1 and estimate.diagnostics.converged:
         reason = f"more nodes would still change the log-likelihood by {change:.2g}; make fewer weights `random`"
         return estimate.diagnosed(converged=False, reason=reason)
