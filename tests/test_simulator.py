@@ -62,8 +62,10 @@ def test_the_frozen_reward_teaches_a_fresh_agent_and_a_zero_reward_does_not(bala
     zero = replace(balancer.model, reward=replace(reward, function=nothing))
     unrewarded = replace(balancer, estimate=replace(balancer.estimate, model=zero))
     with pytest.warns(FitWarning, match="does not yet behave like the demonstrations"):
-        assert mean_return(idle := unrewarded.train(steps=6000)) < 40 and not idle.converged
-    assert idle.train(arguments={"max_episode_steps": 50}, steps=500).converged  # which is the fit's verdict again
+        idle = unrewarded.train(steps=6000)
+    assert mean_return(idle) < 40 and not idle.converged
+    moved = idle.train(arguments={"max_episode_steps": 50}, steps=500)
+    assert moved.converged and moved.summary().verdict.startswith("Not judged: a fresh agent")
 
 
 def test_a_demonstrator_who_ends_episodes_is_imitated_too(balancer):
@@ -319,7 +321,7 @@ def test_the_command_line(run, balancer, tmp_path):
         == run("report", "model", "--out", "page.html")[0]
         == 0
     )
-    assert ulterior.load("fresh").env_id == "CartPole-v0"
+    assert ulterior.load("fresh").env_id == "CartPole-v0" and "Not judged" in run("show", "fresh")[1]
     assert run("fit", "demos.csv", "--env", "CartPole-v1", "--discount", 0.9)[0] == 2
 
 

@@ -33,6 +33,16 @@ class Diagnostics:
     candidates: pl.DataFrame | None = None  # each number of kinds tried
     folds: pl.DataFrame | None = None
     notes: tuple[str, ...] = ()
+    judged: bool = True  # or else nothing shows whether a simulator's agent is good
+
+    @property
+    def is_undetermined(self) -> bool:
+        return not self.converged and not self.judged
+
+    @property
+    def why(self) -> str:
+        """The reason, for where no heading says that the verdict is open."""
+        return f"undetermined, since {self.reason}" if self.is_undetermined else self.reason
 
     @property
     def trustworthy(self) -> bool:

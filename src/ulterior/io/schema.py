@@ -27,7 +27,9 @@ from ..worlds.starts import Starts
 from . import older, populations, worlds
 from .keys import SELECTION, entries, pick, rebuilt
 
-_DIAGNOSTICS = "converged reason iterations bounded determined certificate measures rounds candidates folds notes"
+_DIAGNOSTICS = (
+    "converged judged reason iterations bounded determined certificate measures rounds candidates folds notes"
+)
 _UNCERTAINTY = "covariances added draws profiles posterior"
 _APPRENTICE = "shares weights policy step move visits"
 _RECORD = (

@@ -139,5 +139,5 @@ class Acting(Behaving):
             self.estimate, world.moved(env, arguments), unchanged, Options(steps=steps, seed=seed), progress
         )
         if estimate.policy.evidence is not None and not estimate.diagnostics.converged:
-            warnings.warn(f"The agent cannot be trusted: {estimate.diagnostics.reason}.", FitWarning, stacklevel=2)
+            warnings.warn(f"The agent cannot be trusted: {estimate.diagnostics.why}.", FitWarning, stacklevel=2)
         return replace(self, estimate=estimate)

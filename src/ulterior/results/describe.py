@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from ..estimators.estimate import Diagnostics
 from .behaving import Behaving
 from .rendering import cell, rounded, rounded_by_column
 from .summary import Summary
@@ -97,20 +98,24 @@ def _tables(fit: Behaving) -> Iterator[tuple[str, pl.DataFrame]]:
         yield candidates_caption(fit.candidates), fit.candidates
 
 
+def _state(diagnostics: Diagnostics) -> str:
+    if diagnostics.is_undetermined:
+        return "UNDETERMINED"
+    if diagnostics.converged:
+        return "Converged" if diagnostics.judged else "Not judged"
+    return "Ended" if diagnostics.bounded else "NOT CONVERGED"
+
+
 def describe(fit: Behaving) -> Summary:
     diagnostics = fit.estimate.diagnostics
     subject = f"{fit.model.reward.kind.capitalize()} reward{' with random weights' * fit.has_random_weights}"
     if fit.is_mixture:
         subject = f"{len(fit.kinds)} {kinds_name(fit)}"
-    state = "Converged" if fit.converged else "Ended" if fit.trustworthy else "NOT CONVERGED"
-    reason = diagnostics.reason
-    if reason.startswith("undetermined, "):
-        state, reason = "UNDETERMINED", reason.removeprefix("undetermined, since ")
     iterations = diagnostics.iterations
     effort = f" after {iterations:,} iteration{'s' * (iterations > 1)}" if iterations else ""
     return Summary(
         f"{subject}, fitted by {method_name(fit.method)}",
-        f"{state}{effort}: {reason}.",
+        f"{_state(diagnostics)}{effort}: {diagnostics.reason}.",
         fit.trustworthy,
         tuple((name, cell(value)) for name, value in _facts(fit)),
         tuple(_tables(fit)),

@@ -35,7 +35,7 @@ def to_dict(fit: Behaving) -> dict[str, Any]:
         "log_likelihood": fit.log_likelihood,
         "uniform_log_likelihood": record.uniform_log_likelihood,
         "converged": fit.converged,
-        "reason": diagnostics.reason,
+        "reason": diagnostics.why,
         "iterations": diagnostics.iterations,
         "episodes": record.episodes,
         "decisions": record.decisions,

@@ -73,7 +73,7 @@ class Parts:
     @property
     def failure(self) -> tuple[str, ...]:
         """The first of the warnings, if the fit cannot be trusted."""
-        return () if self.trustworthy else (f"The fit did not converge: {self.estimate.diagnostics.reason}.",)
+        return () if self.trustworthy else (f"The fit did not converge: {self.estimate.diagnostics.why}.",)
 
     @property
     def notes(self) -> tuple[str, ...]:

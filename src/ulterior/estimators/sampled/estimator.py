@@ -23,7 +23,7 @@ from ...worlds.simulator.judge import Judge
 from ...worlds.simulator.reward import LearnedReward
 from ...worlds.simulator.settings import ABSORBING, Settings
 from ...worlds.simulator.stage import Pilot, Runs
-from ...worlds.simulator.verdict import Evidence, Trials
+from ...worlds.simulator.verdict import Evidence, Trials, Verdict
 from ..estimate import Diagnostics, Estimate, Estimator
 from .imitator import Imitator
 from .listed import Census, fit_exactly
@@ -104,13 +104,14 @@ class Sampled(Estimator):
             rivals["cloning" if is_cloned else "learner"], self.settings, judge, Evidence.of(judge, episodes, held)
         )
         finding = choosing(pilot.agent, self.seed + 2, evidence=pilot.evidence)
-        converged, reason = finding.verdict("the clone" if is_cloned else "the learner", _ADVICE)
+        verdict = finding.verdict("the clone" if is_cloned else "the learner", _ADVICE)
         if run.diverged:
-            converged, reason = False, f"it diverged at step {run.steps:,}; lower `learning_rate`"
+            verdict = Verdict(False, f"it diverged at step {run.steps:,}; lower `learning_rate`")
         measures = {f"unlikeness_of_{name}": score for name, score in scores.items()}
         diagnostics = Diagnostics(
-            converged,
-            reason,
+            verdict.passes,
+            verdict.reason,
+            judged=verdict.judged,
             measures={**finding.measures, **measures, "steps": run.steps, "judging_steps": choosing.steps},
             rounds=pl.DataFrame(run.rounds, {"step": pl.Int64, "distance": pl.Float64}, orient="row"),
             notes=_notes(run, bool(held), is_cloned and scores["learner"] > scores["cloning"] + 0.1),

@@ -12,7 +12,7 @@ from ...worlds.simulator.agent import Agent
 from ...worlds.simulator.environments import Env, time_limit
 from ...worlds.simulator.reward import Inputs, LearnedReward
 from ...worlds.simulator.stage import RUNNING, Pilot, Stage
-from ...worlds.simulator.verdict import Trials, try_out
+from ...worlds.simulator.verdict import Trials, Verdict, try_out
 from ..estimate import Estimate
 from .learner import Student
 from .listed import Census, plan_exactly
@@ -74,17 +74,27 @@ def retrain(estimate: Estimate, world: Stage, unchanged: bool, options: Options,
             finding = trials(agents[best], seed + 1)
 
     fresh = f"a fresh agent, trained on the frozen reward for {max(agents):,} steps,"
-    verdict = pilot.verdict or (before.converged, before.reason)
+    had_converged, why = pilot.verdict or (before.converged, before.why)
     measures: dict[str, float | None] = {"learned_reward_a_step": earned[best]}
-    if finding is None:
-        converged = verdict[0]
-        reason = f"{fresh} has no demonstrations to be judged by" if converged else verdict[1]
-    else:
+    if finding is not None:
         measures = {**finding.measures, **measures}
-        converged, reason = finding.verdict(fresh, "try more `steps`, or another `seed`", by_actions=False)
+        verdict = finding.verdict(fresh, "try more `steps`, or another `seed`", by_actions=False)
+    elif had_converged:
+        verdict = Verdict(
+            True, f"{fresh} has no demonstrations to be judged by; its reward had converged", judged=False
+        )
+    else:
+        verdict = Verdict(False, f"{fresh} was not judged, and its reward had not converged: {why}")
     table = pl.DataFrame(list(earned.items()), {"step": pl.Int64, "learned_reward": pl.Float64}, orient="row")
     return replace(
-        estimate.diagnosed(converged=converged, reason=reason, measures=measures, rounds=table, notes=()),
+        estimate.diagnosed(
+            converged=verdict.passes,
+            reason=verdict.reason,
+            judged=verdict.judged,
+            measures=measures,
+            rounds=table,
+            notes=(),
+        ),
         model=replace(estimate.model, reward=reward.on(world, estimate.values)[0]),
-        policy=pilot._replace(agent=agents[best], evidence=evidence, verdict=verdict),
+        policy=pilot._replace(agent=agents[best], evidence=evidence, verdict=(had_converged, why)),
     )

@@ -36,6 +36,12 @@ class Evidence(NamedTuple):
         return cls(judge.traces(episodes), observations[::stride], actions[::stride])
 
 
+class Verdict(NamedTuple):
+    passes: bool
+    reason: str
+    judged: bool = True  # or else the demonstrations cannot tell
+
+
 class Finding(NamedTuple):
     shares: dict[str, Share]  # those that the demonstrations allow
     mistakes: float | None  # on held-out decisions, if there are enough
@@ -60,7 +66,7 @@ class Finding(NamedTuple):
         worst = max(0, *(share.value for share in self._decisive.values()))
         return worst + self.shares["distance"].value / 20 + (self.imprecision or 0) / 4
 
-    def verdict(self, subject: str, advice: str, by_actions: bool = True) -> tuple[bool, str]:
+    def verdict(self, subject: str, advice: str, by_actions: bool = True) -> Verdict:
         """Whether it passes, and why. An agent that never saw the demonstrations may reach their states its own way."""
         unlike = f"{subject} does not yet behave like the demonstrations"
         # An agent that takes the very same actions differs from the demonstrations only by their luck.
@@ -68,19 +74,19 @@ class Finding(NamedTuple):
         for name, share in self._decisive.items():
             leeway = 2 * share.blur if agrees or share.blur > _SHARP else 0.0
             if share.value + share.error > _LIMIT + leeway and len(self.evidence.shown.weights) > 1:
-                return False, f"{unlike}: it {_FAULTS[name]}; {advice}"
+                return Verdict(False, f"{unlike}: it {_FAULTS[name]}; {advice}")
         if by_actions and self.mistakes is not None and self.mistakes > 1:
-            return False, f"{unlike}: it takes other actions; {advice}"
+            return Verdict(False, f"{unlike}: it takes other actions; {advice}")
         blurred = [name for name, share in self._decisive.items() if share.blur > max(_SHARP, _LIMIT - share.value)]
         is_sharp = not blurred or (blurred == ["distance"] and len(self._decisive) > 1)
         if len(self.evidence.shown.weights) < 3 or not (is_sharp or agrees):
-            return False, "undetermined, since so few demonstrations cannot tell a good agent from a poor one"
+            return Verdict(False, "so few demonstrations cannot tell a good agent from a poor one", judged=False)
         if (self.imprecision or 0) > _LOOSE:
-            return (
-                False,
-                f"undetermined, since {subject} is less precise than the demonstrations, which may or may not matter",
-            )
-        return True, f"{subject} behaves like the demonstrations, on episodes that played no part in choosing it"
+            reason = f"{subject} is less precise than the demonstrations, which may or may not matter"
+            return Verdict(False, reason, judged=False)
+        return Verdict(
+            True, f"{subject} behaves like the demonstrations, on episodes that played no part in choosing it"
+        )
 
 
 def try_out(env: Env, agent: Agent | None, count: int, seed: int, longest: int) -> list[Episode]:
