@@ -108,17 +108,15 @@ class DynamicsError:
             return replace(estimate.noting(note), uncertainty=Uncertainty())
 
     def _corrected(self, estimate: Estimate) -> Estimate:
-        assert estimate.workings is not None and estimate.workings.derivatives is not None
+        assert estimate.workings is not None
         surface, position, derivatives = estimate.workings
         model, demos, point = estimate.model, surface.demos, position.point
-        assert derivatives is not None and derivatives.scores is not None
-        split, scores = surface, derivatives.scores
-        # A few long episodes are cut up, where their decisions do not depend on each other.
-        if demos.design.size(demos.weights) < GROUPS and model.population.is_plain and model.choice.rule == "causal":
-            split = surface.on(demos.in_pieces(GROUPS))
-            scores = split.derivatives(split.at(point) or position).scores  # type: ignore[assignment]
+        split = estimate.workings
+        if demos.design.size(demos.weights) < GROUPS and model.has_independent_decisions:
+            split = split.in_pieces(demos.in_pieces(GROUPS))
+        assert derivatives is not None and split.derivatives is not None and split.derivatives.scores is not None
         inverse = np.linalg.pinv(derivatives.information, rtol=1e-9, hermitian=True)
-        bias, noise = _jackknife(split, point, scores, inverse, derivatives.gradient)
+        bias, noise = _jackknife(split.surface, point, split.derivatives.scores, inverse, derivatives.gradient)
 
         rows, values = surface.jacobian[model.named.positions], estimate.named_values
         doubtful = _doubtful(estimate, rows @ bias, rows @ noise @ rows.T)

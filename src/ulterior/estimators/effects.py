@@ -58,7 +58,7 @@ class Effects(Estimator):
         penalty, notes, rows = self.penalty, linear.notes, []
         parts, fold_of = demos, draw_folds(demos, _FOLDS, self.seed)
         # One episode, or one person's, is cut up where its decisions do not depend on each other.
-        if not penalty and fold_of.max() < 1 and self.rule == "causal":
+        if not penalty and fold_of.max() < 1 and model.has_independent_decisions:
             parts = demos.in_pieces(_FOLDS)
             fold_of = draw_folds(parts, _FOLDS, self.seed)
         if not penalty and fold_of.max() < 1:

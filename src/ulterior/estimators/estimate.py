@@ -58,6 +58,7 @@ class Uncertainty:
     draws: Array | None = None  # the bootstrap's
     profiles: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # 95% likelihood-ratio intervals
     posterior: Array | None = None  # chains × draws × all of the parameters, named or not
+    pieces: int = 0  # that the bootstrap cut each episode into, if they were too few to draw whole
 
     def of(self, named: Array) -> Self:
         """For some of the parameters."""
@@ -76,6 +77,13 @@ class Workings(NamedTuple):
     surface: Surface[Any]
     position: Position
     derivatives: Derivatives | None = None
+
+    def in_pieces(self, pieces: Demonstrations) -> "Workings":
+        """At the same point, with a score for each piece of the episodes."""
+        surface = self.surface.on(pieces)
+        position = surface.at(self.position.point)
+        assert position is not None  # Cutting episodes up changes no value.
+        return Workings(surface, position, surface.derivatives(position))
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Task = TypeVar("Task")
 MOST_DRAWS = 10**6
+_PIECES = 30  # of each episode, for a bootstrap of too few
+_SHORTEST = 10  # decisions in a piece of the longest episode
 
 
 class Check(Protocol):
@@ -45,6 +47,19 @@ def _spread(client: "Client | None", function: Callable[[Task], T], tasks: Itera
     from ..cluster import spread
 
     return spread(client, function, tasks)
+
+
+def _in_pieces(model: Model, demos: Demonstrations, count: int) -> Demonstrations | None:
+    """A few long episodes, each cut into `count`. None if such pieces could not stand as a sample."""
+    is_one_sample = demos.design.is_plain or len(demos.deciding_units) == 1
+    if not is_one_sample or not model.has_independent_decisions or demos.lengths.max() < _SHORTEST * count:
+        return None
+    pieces = demos.in_pieces(count)
+    return None if pieces is demos else pieces
+
+
+def _noting_pieces(estimate: Estimate, option: str, count: int) -> Estimate:
+    return estimate.noting(f"There are too few episodes for `{option}`, so each is cut into {count} pieces for it.")
 
 
 def redrawn(weights: Array, design: Design, seed: int, draw: int) -> Array:
@@ -129,15 +144,20 @@ class Bootstrap:
     ) -> Estimate:
         count, workings = self.count, estimate.workings
         demos.weighted(demos.weights)  # A known policy refuses here.
+        pieces = None
         if demos.design.size(demos.weights) < 5:
-            raise InputError("The bootstrap resamples whole episodes, or people, and needs at least five.")
+            pieces = _in_pieces(estimate.model, demos, _PIECES)
+            if pieces is None:
+                raise InputError("The bootstrap resamples whole episodes, or people, and needs at least five.")
+            demos = pieces
         if estimate.model.prior != model.prior:  # Every draw would come to rest against it, and so look sure.
             return estimate.noting("There are no bootstrap intervals, since only a prior bounds the weights.")
         require_memory(24.0 * count * len(model.named.names), f"{count:,} bootstrap draws", "Ask for fewer.")
         progress(f"{count} bootstrap draws")
         run = partial(_refitted_draws, estimator, model, demos, len(estimate.named_values), self.seed)
         if workings is not None and workings.derivatives is not None and isinstance(workings.surface, Objective):
-            fitted = workings.surface.coordinates, workings.position.point, workings.derivatives
+            derivatives = workings.derivatives if pieces is None else workings.in_pieces(pieces).derivatives
+            fitted = workings.surface.coordinates, workings.position.point, derivatives
             run = partial(_newton_draws, model, demos, *fitted, self.seed)
         workers = cores() if self.client is None else sum(self.client.nthreads().values())
         batches = np.array_split(np.arange(count), max(1, min(count, max(workers, count // 50))))
@@ -153,6 +173,8 @@ class Bootstrap:
         if "hessian" in known:
             covariance[np.isnan(known["hessian"])] = np.nan
         uncertainty = replace(estimate.uncertainty, draws=draws, covariances={**known, "bootstrap": covariance})
+        if pieces is not None:
+            estimate, uncertainty = _noting_pieces(estimate, "bootstrap", _PIECES), replace(uncertainty, pieces=_PIECES)
         return replace(estimate, uncertainty=uncertainty)
 
 
@@ -182,7 +204,10 @@ class Folds:
         self, estimator: Estimator, model: Model, demos: Demonstrations, estimate: Estimate, progress: Progress
     ) -> Estimate:
         if len(demos.deciding_units) < self.count:
-            raise InputError(f"There are fewer episodes, or people, than the {self.count} folds asked for.")
+            pieces = _in_pieces(estimate.model, demos, self.count)
+            if pieces is None:
+                raise InputError(f"There are fewer episodes, or people, than the {self.count} folds asked for.")
+            demos, estimate = pieces, _noting_pieces(estimate, "folds", self.count)
         progress(f"{self.count} folds")
         start = estimate.values if estimate.diagnostics.converged else None
         run = partial(_fold, estimator, model, demos, start, draw_folds(demos, self.count, self.seed))

@@ -30,7 +30,7 @@ from .keys import SELECTION, entries, pick, rebuilt
 _DIAGNOSTICS = (
     "converged judged reason iterations bounded determined certificate measures rounds candidates folds notes"
 )
-_UNCERTAINTY = "covariances added draws profiles posterior"
+_UNCERTAINTY = "covariances added draws profiles posterior pieces"
 _APPRENTICE = "shares weights policy step move visits"
 _RECORD = (
     "episodes decisions digest notes gaps log_likelihood uniform_log_likelihood by_episode least_likely totals "

@@ -146,6 +146,11 @@ class Model:
         return replace(self, population=Population(), fixed=fixed)
 
     @property
+    def has_independent_decisions(self) -> bool:
+        """Given their states. Pieces of an episode may then stand as episodes."""
+        return self.population.is_plain and self.choice.rule == "causal"
+
+    @property
     def linear_part(self) -> Self:
         """With only the weights of its reward's features, and no prior."""
         return replace(self, reward=LinearReward(self.reward.world, self.reward.features), prior=Prior())

@@ -52,6 +52,8 @@ class Spread(NamedTuple):
             raise InputError(
                 f"This fit has no {kind!r} errors. It has: {listing(known) or 'none; fit it with `bootstrap=200`'}."
             )
+        if uncertainty.pieces and kind in (None, "bootstrap"):
+            kind, episodes = "bootstrap", uncertainty.pieces
         order: tuple[str, ...] = (
             ("bootstrap", "robust", "hessian") if episodes >= max(30, 5 * size) else ("hessian", "bootstrap")
         )

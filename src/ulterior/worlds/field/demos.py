@@ -7,9 +7,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from ...choice.base import DISCOUNT, Choice, Likelihood
 from ...choice.field import FieldLikelihood, Strides
+from ...data.design import Design
 from ...kernels.jit import Array
 from ..base import Demonstrations, common_fields
 from ..starts import Starts
@@ -65,6 +67,16 @@ class Track(Demonstrations):
             strides=Strides(np.searchsorted(episodes, episode), *rest),
             first=self.first[episodes],
         )
+
+    def in_pieces(self, count: int) -> Self:
+        episode = self.strides.episode
+        age = np.arange(len(episode)) - np.searchsorted(episode, episode)
+        strides = self.strides._replace(episode=episode * count + age * count // self.lengths[episode])
+        weights, first = np.repeat(self.weights, count), np.repeat(self.first, count)
+        pieces, rows = np.unique(strides.episode, return_index=True)
+        first[pieces] = strides.parts[rows, 0]
+        labels = pl.Series(np.arange(len(weights)))
+        return replace(self, strides=strides, first=first, labels=labels, weights=weights, design=Design(), rows=None)
 
     def moves_made(self) -> Array:
         return self.strides.parts[:: 1 + len(self.strides.parts) // 700].ravel()
