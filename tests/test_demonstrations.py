@@ -101,7 +101,7 @@ def test_a_list_of_places_is_enough():
     policy = {(state, action): p for state, action, p in result.policy().rows()}
     assert policy["pond", "field"] == pytest.approx(2 / 3, abs=0.01) and policy["tree", "tree"] == 1
     assert result.score(result.simulate(5, seed=0)).decisions == 20
-    with pytest.raises(InputError, match="neither this move nor any other"):
+    with pytest.raises(InputError, match="no other in the file can be scored"):
         result.score([["nest", "tree"]])
     assert (
         fit([["a", "b", "a", "goal"], ["a", "goal"], ["b", "goal"]] * 2, penalty=1).world.dynamics.terminal.sum() == 1
@@ -216,7 +216,7 @@ def test_held_out_walks_are_scored_between_the_moves_never_seen(history):
     score = result.score([list("abdd"), list("xabcyycbaz"), list("acb")])
     stretches = result.score([list(walk) for walk in ("ab", "dd", "abc", "cba", "acb")])
     assert score.log_likelihood == pytest.approx(stretches.log_likelihood) and score.decisions == 8
-    assert "step 1: this move or place was never seen in fitting, nor were 5 more" in score.warnings[0]
+    assert "step 1: this move or place was never seen in fitting. Such moves (6 in all)" in score.warnings[0]
     assert score.by_episode["episode"].to_list() == [0, 0, 1, 1, 2] and not stretches.warnings
 
 
@@ -233,7 +233,7 @@ def test_an_ending_or_a_place_never_seen_is_left_out_too(ends):
     result = fit([{"state": list("abcba"), "terminated": [0, 0, 0, 0, ends]}] * 3, discount=0.9, penalty=1)
     score = result.score([{"state": list("abc"), "terminated": [0, 0, 1]}, {"state": ["z"]}])
     assert score.log_likelihood == pytest.approx(result.score([list("abc")]).log_likelihood)
-    assert "nor were 1 more" in score.warnings[0]
+    assert "(2 in all)" in score.warnings[0]
 
 
 def test_models_are_compared_on_the_same_held_out_moves():

@@ -259,3 +259,50 @@ def test_a_track_with_a_gap_keeps_its_animals_names():
     options = {"bins": {"x": 1, "y": 1}, "reach": 8, "discount": 0, "use": "step_length", "random": "step_length"}
     result = ulterior.fit(track.filter(step != 20), **options)
     assert result.expected_weights["person"].to_list() == [0, 1, 2, 3]
+
+
+@pytest.fixture(scope="module")
+def unbroken():
+    cells = landscape()
+    track, visited = walk(cells, np.exp(log_policy(cells, 30, list(TRUTH.values()), 0)), episodes=1, steps=900)
+    return cells, track, visited[0]
+
+
+def test_one_unbroken_track_has_folds_and_a_bootstrap(unbroken, form, tmp_path):
+    cells, track, visited = unbroken
+    options = {"features": cells, "bins": BINS, "reach": 30, "use": list(TRUTH), "discount": 0}
+    result = fit(track, folds=3, bootstrap=200, **options)
+
+    def total(weights, steps):
+        return log_policy(cells, 30, weights, 0)[visited[steps], visited[steps + 1]].sum()
+
+    thirds = np.split(np.arange(900), 3)
+    rests = [np.setdiff1d(np.arange(900), third) for third in thirds]
+    peaks = [minimize(lambda weights, rest=rest: -total(weights, rest), values(result)).x for rest in rests]
+    held_out = result.estimate.diagnostics.folds["log_likelihood"]
+    assert_allclose(sorted(held_out), sorted(map(total, peaks, thirds)), atol=0.01)
+    assert result.errors("bootstrap") == pytest.approx(result.std_errors, rel=0.35)
+    result.save(tmp_path / "model")
+    assert "intervals (bootstrap)" in str(ulterior.load(tmp_path / "model"))
+    with pytest.raises(InputError, match="at least five"):
+        fit(track.head(100), bootstrap=200, **options)
+
+
+def test_a_held_out_track_is_scored_but_for_its_steps_out_of_reach(unbroken, form):
+    cells, track, visited = unbroken
+    options = {"features": cells, "bins": BINS, "use": list(TRUTH), "discount": 0}
+    result = fit(track, reach=30, **options)
+    by_step = log_policy(cells, 30, values(result), 0)
+    far = by_step[visited[49]].argmin()
+    stray = pl.DataFrame({"episode": [0], "x": [500.0], "y": [500.0]})
+    held = pl.concat(
+        [track[:50], cells[[far]].select("x", "y").insert_column(0, stray["episode"]), stray, track[50:90]]
+    )
+
+    score = result.score(held)
+    steps = np.delete(np.arange(89), 49)
+    assert score.log_likelihood == pytest.approx(by_step[visited[steps], visited[steps + 1]].sum())
+    assert score.decisions == 88 and "(3 in all)" in score.warnings[0]
+    assert "(3 in all)" in ulterior.compare([result, result], held).warnings[0]
+    with pytest.raises(InputError, match="is not in"):
+        ulterior.compare([result, fit(track, reach=40, **options)], held)

@@ -145,7 +145,7 @@ def compare(
     cloning, design = None, Design()
     if demos is not None:
         # Models that know different moves would each leave out others, and their scores could not be compared.
-        known = [fit.world.seen_moves for fit in fits.values()]
+        known = [fit.world.plain.assumed_moves for fit in fits.values()]
         whole = any(moves is not None for moves in known) and not all(_same(moves, known[0]) for moves in known)
         for name, fit in fits.items():
             episodes = fit.read(demos, columns, encoding, whole, attributes)

@@ -411,8 +411,8 @@ class BaseWorld(Featured, ABC):
         return False
 
     @property
-    def seen_moves(self) -> pl.DataFrame | None:
-        """Its moves, if they are only those that some episodes were seen to make."""
+    def assumed_moves(self) -> pl.DataFrame | None:
+        """A table that tells which moves it has, if held-out episodes may make others, which are then left out."""
         return None
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Self, cast
 
@@ -23,6 +24,7 @@ from ..starts import Starts
 from ..tabular.coding import Coding
 from ..tabular.drawing import draw_points
 from ..tabular.ground import STEP_FEATURES, TURN_FEATURES, refuse_turns
+from ..tabular.held_out import within_landscape
 from ..tabular.landscape import Landscape, habitat, landscape
 from ..tabular.opening import ESTIMATE, open_places
 from ..tabular.tracks import read_track
@@ -40,7 +42,15 @@ MOST_LISTED = 3 * 10**6  # moves, beyond which they are listed only if they must
 class Field(Cells):
     def read(self, source: DemosLike, reader: Reader, held_out: bool = False) -> Track:
         table = read_demos(source, reader, "episode", LISTED).without("action")
-        return Track.of(read_track(table, self.coding, self.ground.interval)[0], self)
+        log, _ = read_track(table, self.coding, self.ground.interval)
+        if held_out:
+            places = self.coordinates * self.sides
+            log = within_landscape(log, self.cells, self.ground, places, partial(np.linalg.norm, axis=1))
+        return Track.of(log, self)
+
+    @property
+    def assumed_moves(self) -> pl.DataFrame:
+        return pl.DataFrame({"cell": self.cells}).with_columns(reach=self.ground.reach)
 
     def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
         if not _is_sum_of_parts(options, self.coding, [self.habitat]):

@@ -1,12 +1,15 @@
 """Held-out episodes that go where an estimated world has never been."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from ...data.labels import Ids, find
+from ...kernels.jit import Array
 from .coding import States
+from .ground import Ground
 from .log import Log
 from .process import Process
 from .tracks import in_stretches
@@ -16,6 +19,9 @@ def within(log: Log, world: Process) -> Log:
     """The log, brought inside the world as far as that can be done fairly."""
     if world.estimated == "moves" and world.horizon is None and log.action is None:
         return _seen_stretches(log, world)
+    if world.ground is not None and world.horizon is None:
+        places = world.ground.embedded(world.points)
+        return within_landscape(log, world.states, world.ground, places, world.ground.lengths)
     if world.estimated in ("outcomes", "rules") and world.coding.widths:
         return _in_nearest_bins(log, world)
     return log
@@ -59,19 +65,39 @@ def _seen_stretches(log: Log, world: Process) -> Log:
     endings = log.endings[(following[log.endings] < 0) | ~world.terminal[following[log.endings]]]
     to_unknown = (following[endings] < 0) & ~np.isin(endings, last)
     unseen[endings] = (world.pair(state[endings], np.full(len(endings), world.end)) < 0) | to_unknown
+    return _between(log, state, following, unseen, "was never seen in fitting")
+
+
+def within_landscape(
+    log: Log, cells: pl.Series, ground: Ground, places: Array, lengths: Callable[[Array], Array]
+) -> Log:
+    """The track, cut at each step that leaves the cells or their reach. `lengths` measures shifts between `places`."""
+    episodes, last = log.episodes, log.episodes.last
+    state, following = log.coded(cells)
+    beyond = (state < 0) | (following < 0) | ~ground.reaches(lengths(places[following] - places[state]))
+    lone = (last == episodes.first) & (state[last] < 0)
+    beyond[last] &= (log.final >= 0) | lone
+    return _between(log, state, following, beyond, f"is outside the model's cells, or its reach of {ground.reach:.6g}")
+
+
+def _between(log: Log, state: Array, following: Array, unseen: Array, problem: str) -> Log:
+    """The stretches between the rows whose moves are `unseen`, for the reason that `problem` gives."""
     if not unseen.any():
         return log
+    episodes, last = log.episodes, log.episodes.last
     rows = np.flatnonzero(state >= 0)
     stops = unseen.copy()
     stops[last] = True
     ends = rows[stops[rows]]
     if len(ends) == len(rows) and (unseen | (following < 0))[ends].all():
-        raise episodes.error(unseen.argmax(), "neither this move nor any other in the file was seen in fitting.")
+        raise episodes.error(unseen.argmax(), f"this move or place {problem}, and no other in the file can be scored.")
     episode = np.searchsorted(last, ends)
     whole = ~unseen[ends]  # whether a stretch lasts to its episode's end
-    problem = f"this move or place was never seen in fitting, nor were {unseen.sum() - 1:,} more."
-    note = f"{episodes.error(unseen.argmax(), problem)} They have no probability"
-    episodes = episodes.noting(f"{note}, so only the stretches between them are scored.")
+    where = episodes.error(unseen.argmax(), f"this move or place {problem}.")
+    episodes = episodes.noting(
+        f"{where} Such moves ({unseen.sum():,} in all) have no probability, "
+        "so only the stretches between them are scored."
+    )
     starts = np.append(0, np.searchsorted(rows, ends) + 1)
     return Log(
         in_stretches(episodes, rows, starts, episode),

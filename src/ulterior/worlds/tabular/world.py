@@ -220,8 +220,8 @@ class World(Process):
         return open_in(world, read_demos(source, reader, "episode", LISTED), options)
 
     @property
-    def seen_moves(self) -> pl.DataFrame | None:
-        return self.base.pairs if self.estimated == "moves" else None
+    def assumed_moves(self) -> pl.DataFrame | None:
+        return self.base.pairs if self.base.has_moves_for_actions else None
 
     def neutral_effects(self) -> Array:
         # Where actions are the moves seen, a state seen less has fewer, which is no reason to value it less.
