@@ -86,7 +86,8 @@ def test_a_normal_weight_that_is_mostly_cut_off_is_a_truncated_normal_and_says_s
     def drive(weights, count, seed):
         return ulterior.Routes(network, weights, by="link").simulate(count, seed=seed)
 
-    trips = people(drive, [TASTES | {"minutes": -0.8 - extra} for extra in rng.exponential(2.5, 120)], each=4)
+    drawn = -1.1 - np.abs(rng.normal(0, 3, 120))
+    trips = people(drive, [TASTES | {"minutes": weight, "link_constant": -0.3} for weight in drawn], each=4)
     result = fit(trips, network, use=list(TASTES), random="minutes")
     assert "of the normal distribution of 'minutes' cut off" in result.summary().verdict
     assert "`random='minutes:lognormal'`" in result.warnings[0]
