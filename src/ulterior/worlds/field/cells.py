@@ -14,16 +14,9 @@ from ...data.tables import Table
 from ...kernels.jit import Array
 from ...machine import require_memory
 from ..base import BaseWorld, Parameters
+from ..globe import EARTH
 from ..tabular.coding import Coding
-from ..tabular.ground import (
-    EARTH,
-    STEP_FEATURES,
-    TURN_FEATURES,
-    Ground,
-    refuse_idle_habitat,
-    step_feature,
-    turn_feature,
-)
+from ..tabular.ground import STEP_FEATURES, TURN_FEATURES, Ground, refuse_idle_habitat, step_feature, turn_feature
 
 _PARTS = ("leaving", "entering", "stepping", "turning", "reference")
 

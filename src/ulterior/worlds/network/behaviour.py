@@ -141,10 +141,17 @@ class NetworkBehaviour(Behaviour):
         else:  # A link's worth then shows in the turns into it.
             reward = np.bincount(network.link_of, by_move) / np.bincount(network.link_of)
         table = pl.DataFrame({"link": network.links, "reward": reward})
-        if network.lengths is None:
-            return table
-        per_length = reward / np.where(network.lengths > 0, network.lengths, np.nan)
-        return table.with_columns(reward_per_length=per_length).fill_nan(None)
+        return table if network.lengths is None else _with_rate(table, network.lengths, "reward_per_length")
 
     def draw(self, ax: "Axes") -> None:
-        self.world.draw_table(ax, Table("The rewards", self.link_rewards()), None)
+        """Per length where that is known, since a long link would otherwise look bad for being long."""
+        network, table = self.world, self.link_rewards()
+        if network.lengths is None and network.shapes is not None:
+            name = "reward_per_km" if network.geographic else "reward_per_length"
+            table = _with_rate(table, network.lines.lengths(network.geographic), name)
+        network.draw_table(ax, Table("The rewards", table.rename({"reward": "reward_per_link"})), None)
+
+
+def _with_rate(table: pl.DataFrame, lengths: Array, name: str) -> pl.DataFrame:
+    rate = table["reward"] / np.where(lengths > 0, lengths, np.nan)
+    return table.with_columns(rate.fill_nan(None).alias(name))

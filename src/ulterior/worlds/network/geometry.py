@@ -8,6 +8,7 @@ import polars as pl
 from ...data.tables import Table
 from ...errors import InputError, needs_extra
 from ...kernels.jit import Array, ranges
+from ..globe import distances
 
 _WGS_84 = ("EPSG:4326", "OGC:CRS84")
 
@@ -51,6 +52,12 @@ class Shapes(NamedTuple):
 
     def lines(self) -> list[Array]:
         return np.split(self.points, self.bounds[1:-1])
+
+    def lengths(self, is_geographic: bool) -> Array:
+        """By link: in km on the globe, and else in the points' own unit."""
+        link = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        starts = np.flatnonzero(link[:-1] == link[1:])
+        return np.bincount(link[starts], distances(self.points, starts, starts + 1, is_geographic), len(self.sizes))
 
     def headings(self, is_geographic: bool) -> Array:
         """2 × links, as complex numbers: the direction in which each leaves its tail, and that in which it arrives."""

@@ -295,7 +295,7 @@ class Network(Streets):
         return self.coordinates is not None
 
     def draw(self, ax: "Axes", reward: Array) -> None:
-        by_link = pl.DataFrame({"link": self.links, "reward": reward[-len(self.links) :]})
+        by_link = pl.DataFrame({"link": self.links, "reward_per_link": reward[-len(self.links) :]})
         self.draw_table(ax, Table("The rewards", by_link), None)
 
     def draw_table(self, ax: "Axes", table: Table, column: str | None) -> None:

@@ -10,8 +10,8 @@ from ...data.sources import NEXT
 from ...data.tables import key
 from ...errors import InputError
 from ...kernels.jit import Array
+from ..globe import along_ground, in_space
 
-EARTH = 6_371_008.8  # its mean radius, in metres
 STEP_FEATURES = ("step_length", "log_step_length", "stay")
 TURN_FEATURES = ("turn_angle", "cos_turn_angle")
 
@@ -27,17 +27,12 @@ class Ground(NamedTuple):
 
     def embedded(self, points: Array) -> Array:
         """Where straight lines are the shortest: as they are, or on a globe."""
-        if not self.is_geographic:
-            return points
-        longitude, latitude = np.radians(points.T)
-        return EARTH * np.column_stack(
-            [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
-        )
+        return in_space(points) if self.is_geographic else points
 
     def lengths(self, steps: Array) -> Array:
         """Of differences between embedded points. Rounding must not tell equal steps apart."""
         chords = np.sqrt(np.einsum("ij,ij->i", steps, steps))
-        return 2 * EARTH * np.arcsin(np.minimum(chords / (2 * EARTH), 1)) if self.is_geographic else chords
+        return along_ground(chords) if self.is_geographic else chords
 
     def reaches(self, lengths: Array) -> Array:
         return lengths <= self.reach * (1 + 1e-7)

@@ -11,10 +11,10 @@ from ...data.sources import BuiltIn, Featured, Scope, Source
 from ...data.tables import key
 from ...errors import InputError
 from ...kernels.jit import Array
+from ..globe import distances
 from ..network.streets import Streets
 
 LINK_SIZE, DISTANCE_LEFT, DESTINATION = "link_size", "distance_left", "destination_"
-_EARTH = 6371.0088  # mean radius, in km
 
 
 def is_own(name: str, network: Streets) -> bool:
@@ -84,13 +84,8 @@ class _Seen(Featured):
         network = self.network
         if network.coordinates is None:
             raise InputError(f"{DISTANCE_LEFT} needs the nodes' coordinates. Give them with `nodes`.")
-        here = network.coordinates[network.junctions().ends[1, network.link_of[self.occasions.move]]].T
-        there = network.coordinates[self._last_nodes()].T
-        if not network.geographic:
-            return np.hypot(*(there - here))
-        here, there = np.radians(here), np.radians(there)
-        east, north = np.sin((there - here) / 2) ** 2
-        return 2 * _EARTH * np.arcsin(np.sqrt(north + np.cos(here[1]) * np.cos(there[1]) * east))
+        here = network.junctions().ends[1, network.link_of[self.occasions.move]]
+        return distances(network.coordinates, here, self._last_nodes(), network.geographic)
 
 
 def numbers(world: Featured, text: str) -> Array:
