@@ -98,6 +98,7 @@ def test_the_discount_is_estimated_or_said_to_be_unknown():
     world = ulterior.worlds.gridworld(8, features=3, discount=0.7)
     demos = plan(world, {"f0": 2, "f1": -1}).simulate(3000, steps=6, seed=0)
     result = fit(demos, world, discount="estimate")
+    assert result.to_dict()["iterations"] > len(result.rounds) / 2
     estimate, (low, high) = result.parameters["discount"], result.estimate.uncertainty.profiles["discount"]
     assert low < 0.7 < high < low + 0.3 and result.world.discount == estimate
     assert fit(demos, world, discount=low).log_likelihood == pytest.approx(result.log_likelihood - 1.9207, abs=0.01)

@@ -161,6 +161,8 @@ def test_it_works_with_the_rest_or_is_refused(village):
     trips = known(village, "link", 300)[0].with_columns(late=pl.col("trip") % 2)
     use = "minutes, link_constant, link_size"
     both = fit(trips, links=links, use=use + ", late*minutes", folds=2, bootstrap=10)
+    with pytest.raises(InputError, match="differs from episode to episode"):
+        ulterior.reward_distance(both.world.plain, both.given(late=1), {"minutes": -1})
     assert (
         both.converged
         and len(both.given(late=1).routes().best(0, 9))

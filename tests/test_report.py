@@ -177,3 +177,33 @@ def test_labels_that_look_like_formulas_survive_a_csv(tmp_path):
     ulterior.export(table := result.simulate(4, seed=0), tmp_path / "demos.csv")
     assert ",=" not in (tmp_path / "demos.csv").read_text()
     assert result.score(tmp_path / "demos.csv").log_likelihood == result.score(table).log_likelihood
+
+
+def test_a_map_of_rewards_says_what_they_are_per(town):
+    network, _, trips = town
+    tail, head = network.junctions().ends
+    links = pl.DataFrame({"link": network.links, "from_node": tail, "to_node": head})
+    links = links.with_columns(minutes=network.link_features.by_move()["minutes"])
+    x, y = (network.coordinates / np.abs(network.coordinates).max() / 100).T  # At the equator, where degrees are alike.
+    nodes = {"node": np.arange(len(x)), "x": x, "y": y}
+    corners = [f"LINESTRING ({x[a]} {y[a]}, {x[b]} {y[a]}, {x[b]} {y[b]})" for a, b in zip(tail, head, strict=True)]
+    km = (np.abs(x[head] - x[tail]) + np.abs(y[head] - y[tail])) * 111.195
+
+    def drawn(links):
+        model = ulterior.fit(trips, links=links, nodes=nodes, coordinates="lonlat", use="minutes, link_constant")
+        marks = ulterior.figures.reward_map(model).axes[0].collections[0]
+        return ulterior.figures.link_rewards(model)["reward"].to_numpy(), marks
+
+    rewards, marks = drawn(links)
+    assert marks.colorbar.ax.get_ylabel() == "reward per link"
+    rewards, marks = drawn(links.with_columns(geometry=pl.Series(corners)))
+    assert marks.colorbar.ax.get_ylabel() == "reward per km"
+    assert np.sort(marks.get_array().data) == pytest.approx(np.sort(rewards / km), rel=1e-4)
+
+
+def test_trips_with_many_gaps_are_not_set_against_random_choice(town, tmp_path):
+    network, truth, trips = town
+    is_lost = np.random.default_rng(0).random(len(trips)) < 0.1
+    whole, gappy = (ulterior.fit(table, network, use=list(truth)) for table in (trips, trips.filter(~is_lost)))
+    for words in ("McFadden", "uniform choice"):
+        assert words in page_of(whole, tmp_path) and words not in page_of(gappy, tmp_path)

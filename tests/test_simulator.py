@@ -333,7 +333,7 @@ def test_nothing_in_the_demonstrations_is_misread_in_silence():
         fit([(seen, actions)], env=env, columns={"terminated": "done"})
     episodes, notes, _ = read_episodes([(seen, actions, [0, 0, 1]), (seen[:1], actions[:0], False)], env, Reader())
     assert [episode.ended for episode in episodes] == [True]
-    assert "1 actions lie outside" in notes[0] and "1 episodes hold no step" in notes[1]
+    assert "1 action is clipped" in notes[0] and "1 episode is left out" in notes[1]
 
 
 @pytest.mark.filterwarnings("ignore::ulterior.FitWarning")

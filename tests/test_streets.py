@@ -240,3 +240,12 @@ def test_tntp_variants(data, links, nodes, count):
     folder = data / "tntp_variants"
     network = Network.from_tables(folder / f"{links}.tntp", nodes=nodes and folder / f"{nodes}.tntp")
     assert len(network.links) == count and network.has_map == bool(nodes)
+
+
+def test_mistakes_in_a_route_or_its_prior_are_named():
+    links = {"link": [1, 2, 3], "from_node": [0, 1, 2], "to_node": [1, 2, 3], "km": [1, 1, 1]}
+    routes = ulterior.Routes(ulterior.Network.from_tables(links), {"km": -1}, by="link")
+    with pytest.raises(InputError, match="has 1 gap, where"):
+        routes.probability([1, 3])
+    with pytest.raises(InputError, match="`prior`"):
+        routes.destinations([1], prior={2: -1, 3: 2})

@@ -45,6 +45,11 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return shown if len(quoted) <= most else f"{shown} and {len(quoted) - most:,} more"
 
 
+def number_of(count: float, one: str, many: str | None = None) -> str:
+    """A count with its noun, and perhaps its verb: "1 gap", "2 gaps". `many` is by default `one` and an s."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 @contextmanager
 def needs_extra(extra: str, job: str) -> Iterator[None]:
     """Turn a failed import into the command that mends it."""

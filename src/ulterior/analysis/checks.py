@@ -68,12 +68,9 @@ def _dispersed(fit: Fit) -> _Answers:
 
 def _explained(fit: Fit, cells: Cells | None) -> _Answers:
     record = fit.record
-    total, uniform = record.log_likelihood, record.uniform_log_likelihood
+    total, uniform = record.log_likelihood, record.baseline
     if total is not None and uniform:
-        answer = f"McFadden's ρ² is {1 - total / uniform:.3f}, where 0 is random choice."
-        if record.gaps:
-            answer += " The chance of the gaps counts against it."
-        yield "How much does it explain?", answer
+        yield "How much does it explain?", f"McFadden's ρ² is {1 - total / uniform:.3f}, where 0 is random choice."
     if record.comparisons and uniform and record.by_episode is not None:  # So there are only comparisons, and no tie.
         right = np.mean(record.by_episode > np.log(0.5))
         yield "Are the comparisons predicted?", f"The better episode earns more in {right:.1%} of them."

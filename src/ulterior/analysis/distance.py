@@ -11,6 +11,11 @@ from ..worlds.base import BaseWorld, RewardLike
 
 def _by_move(world: BaseWorld, reward: Fit | RewardLike) -> Array:
     if isinstance(reward, Fit):
+        if reward.world.moves != reward.world.plain.moves:
+            raise InputError(
+                "There is no distance from a reward that differs from episode to episode, or has nests. "
+                "If it depends on attributes, first say for whom with `given`."
+            )
         # On a network, a reward that needs no turns comes back by link, which `as_reward` takes too.
         reward = (reward if reward.world is world else reward.on(world)).reward
     return world.as_reward(reward)

@@ -37,6 +37,7 @@ class _Profile:
         self.progress = progress
         self.coordinates = Coordinates.of(self.model, demos)
         self.peaks: dict[float, _Peak] = {}
+        self.iterations = 0  # of all those fits
 
     def objective(self, discount: float) -> Objective:
         return Objective(self.model, self.demos.under({DISCOUNT.name: discount}), self.coordinates)
@@ -52,6 +53,7 @@ class _Profile:
             # The grid only has to find the peak, so the last Newton step there is taken on trust.
             is_loose = discount in _GRID
             optimum = climb(objective, 100, start=None if ran_off else start, loose=is_loose)
+            self.iterations += optimum.iterations
             stepped = objective.at(optimum.point) if is_loose else None
             position = stepped or optimum.position
             self.peaks[discount] = _Peak(position.value, position.point)
@@ -106,7 +108,8 @@ class ProfileLikelihood(Estimator):
         tried = sorted(profile.peaks)
         rounds = pl.DataFrame({"discount": tried, "log_likelihood": list(map(profile, tried))})
         uncertainty = replace(estimate.uncertainty, profiles={DISCOUNT.name: (low, high)})
-        return replace(estimate.diagnosed(rounds=rounds), uncertainty=uncertainty)
+        iterations = profile.iterations + given.iterations
+        return replace(estimate.diagnosed(rounds=rounds, iterations=iterations), uncertainty=uncertainty)
 
 
 def _joint_optimum(joint: Objective, given: Optimum[Evaluated]) -> Optimum[Evaluated]:

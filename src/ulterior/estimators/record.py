@@ -15,6 +15,8 @@ from ..worlds.base import Demonstrations
 from ..worlds.starts import Starts
 from .estimate import Estimate
 
+_RARE = 1e-3  # gaps a decision; at some ten nats each, so many move ρ² by about 0.01
+
 
 def count(total: float) -> int | float:
     """A weighted count, as an integer if it is one."""
@@ -63,6 +65,11 @@ class Record:
     comparisons: int | float = 0  # among the episodes and decisions
     units: float = 0  # the number of people or, without them, of episodes
     irregularities: pl.DataFrame | None = None
+
+    @property
+    def baseline(self) -> float | None:
+        """The uniform log-likelihood, where it is comparable. It pays nothing for gaps, so they must be rare."""
+        return self.uniform_log_likelihood if self.gaps <= _RARE * self.decisions else None
 
     @classmethod
     def of(cls, demos: Demonstrations, estimate: Estimate) -> "Record":

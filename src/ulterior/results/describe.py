@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from ..errors import number_of
 from ..estimators.estimate import Diagnostics
 from .behaving import Behaving
 from .rendering import cell, rounded, rounded_by_column
@@ -47,10 +48,11 @@ def _facts(fit: Behaving) -> Iterator[tuple[str, str | float | None]]:
         yield "comparisons", record.comparisons
     if record.episodes > record.comparisons:
         episodes, decisions = record.episodes - record.comparisons, record.decisions - record.comparisons
-        people = "" if record.design.person is None else f"{record.units:,.0f} people, "
-        yield ("data", f"{people}{cell(episodes)} episodes, {cell(decisions)} decisions")
+        people = "" if record.design.person is None else f"{number_of(round(record.units), 'person', 'people')}, "
+        unit = "episode" if episodes == 1 else "episodes"
+        yield "data", f"{people}{cell(episodes)} {unit}, {cell(decisions)} decisions"
     if record.log_likelihood is not None:
-        uniform = record.uniform_log_likelihood
+        uniform = record.baseline
         beside = "" if uniform is None else f" (uniform choice: {uniform:,.4f})"
         yield "log-likelihood", f"{record.log_likelihood:,.4f}{beside}"
     if diagnostics.folds is not None:
@@ -112,7 +114,7 @@ def describe(fit: Behaving) -> Summary:
     if fit.is_mixture:
         subject = f"{len(fit.kinds)} {kinds_name(fit)}"
     iterations = diagnostics.iterations
-    effort = f" after {iterations:,} iteration{'s' * (iterations > 1)}" if iterations else ""
+    effort = f" after {number_of(iterations, 'iteration')}" if iterations else ""
     return Summary(
         f"{subject}, fitted by {method_name(fit.method)}",
         f"{_state(diagnostics)}{effort}: {diagnostics.reason}.",

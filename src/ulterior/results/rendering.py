@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from ..data.files import FilePath, write_table, write_text
-from ..errors import InputError
+from ..errors import InputError, number_of
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -67,7 +67,7 @@ def _heading(name: str) -> str:
 
 
 def _rest(frame: pl.DataFrame) -> str:
-    return f"and {len(frame) - _MOST_ROWS:,} more rows" if len(frame) > _MOST_ROWS else ""
+    return f"and {number_of(len(frame) - _MOST_ROWS, 'more row')}" if len(frame) > _MOST_ROWS else ""
 
 
 def rich_table(frame: pl.DataFrame) -> "RenderableType":

@@ -8,6 +8,7 @@ import polars as pl
 
 from ..choice.base import LIKELIHOODS
 from ..data.plain import plain
+from ..errors import number_of
 from ..estimators.record import episode_table, sizes
 from ..estimators.refining import fine_enough
 from ..estimators.scoring import evaluations
@@ -48,7 +49,7 @@ class Score(Shown):
         return plain({**counts, **self.measures, "warnings": self.warnings})
 
     def summary(self) -> Summary:
-        facts = [("data", f"{self.episodes:,} episodes, {self.decisions:,} decisions")]
+        facts = [("data", f"{number_of(self.episodes, 'episode')}, {number_of(self.decisions, 'decision')}")]
         total = self.log_likelihood
         if total is not None:
             rates = f"{total / max(self.decisions, 1e-300):.4f} a decision, {total / self.episodes:.4f} an episode"

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from ...data.tables import Table
-from ...errors import InputError
+from ...errors import InputError, number_of
 from ...kernels.jit import Array, kernel
 from .names import renamed, standard
 from .streets import Streets
@@ -45,7 +45,8 @@ def one_place_a_row(table: Table, network: Streets) -> tuple[Table, str, tuple[s
         raise InputError(f"{table.name}: every trip is empty.")
     places = lists.filter(sizes > 0).explode(empty_as_null=False)
     rows = table.without(unit, "step").take(np.repeat(np.arange(len(table)), sizes))
-    note = table.error(sizes.argmin(), f"this trip is empty. {np.count_nonzero(sizes == 0):,} such trips are left out.")
+    empty = number_of(np.count_nonzero(sizes == 0), "such trip is", "such trips are")
+    note = table.error(sizes.argmin(), f"this trip is empty. {empty} left out.")
     return rows.with_columns(**{unit: places}), unit, () if sizes.all() else (str(note),)
 
 

@@ -11,7 +11,7 @@ from ...choice.losses import Stretches
 from ...choice.ways import Routing, Ways
 from ...data.episodes import Episodes, group
 from ...data.tables import Table
-from ...errors import FitError, InputError
+from ...errors import FitError, InputError, listing, number_of
 from ...kernels.jit import Array, ranges
 from ...kernels.paths import Pairs, Paths
 from .matched import one_place_a_row, oriented
@@ -209,7 +209,7 @@ def _refusal(episodes: Episodes, network: Streets, unit: str, invalid: _Invalid)
             )
     count, total = len(invalid.trip), len(episodes.weights)
     remedy = " To leave them out, give `drop_invalid`." if count < total else ""
-    return episodes.error(row, f"{problem} {count:,} of {total:,} trips cannot be made.{remedy}")
+    return episodes.error(row, f"{problem} {count:,} of {number_of(total, 'trip')} cannot be made.{remedy}")
 
 
 def _listed(episodes: Episodes, unit: str, invalid: _Invalid) -> pl.DataFrame:
@@ -235,21 +235,22 @@ def read_records(
         if not drop_invalid or len(invalid.trip) == len(episodes.weights):
             raise _refusal(episodes, network, unit, invalid)
         tables.append(_listed(episodes, unit, invalid))
-        notes += (f"{len(invalid.trip):,} of {len(episodes.weights):,} trips cannot be made, and are left out.",)
+        notes += (f"The trips that cannot be made are left out: {len(invalid.trip):,} of {len(episodes.weights):,}.",)
         is_valid = np.repeat(~np.isin(np.arange(len(episodes.weights)), invalid.trip), np.diff(episodes.starts))
         episodes = group(episodes.table.take(np.flatnonzero(is_valid)), "trip")
         records, _, repeats = _coded(episodes, network, unit, bridging)
 
     if repeats:
-        notes += (f"{repeats:,} rows repeat the {unit} before them, and count as one visit with it.",)
+        notes += (f"{number_of(repeats, 'row repeats', 'rows repeat')} the {unit} before, which counts as one visit.",)
     single = np.flatnonzero(records.lengths == 0)
     if len(single):
-        first = str(episodes.labels[int(single[0])])
-        notes += (f"{len(single):,} trips have a single {unit}, the first being trip {first!r}.",)
+        names = listing(episodes.labels.gather(single), 3)
+        notes += (f"{number_of(len(single), 'trip has', 'trips have')} a single {unit}: {names}.",)
     if records.ways.gaps:
-        notes += (f"The trips have {records.ways.gaps:,} gaps. The table 'irregularities' says where.",)
+        notes += (f"The trips have {number_of(records.ways.gaps, 'gap')}. The table 'irregularities' says where.",)
     if (places := records.irregular(episodes.labels)) is not None:
         tables.append(places)
         if parallel := places.filter(problem="parallel links")["times"].sum():
-            notes += (f"{parallel:,} steps join nodes that parallel links join, and are summed over those.",)
+            steps = number_of(parallel, "step joins", "steps join")
+            notes += (f"{steps} nodes that parallel links join. The likelihood sums over those links.",)
     return replace(episodes, notes=episodes.notes + notes), records, pl.concat(tables) if tables else None

@@ -1,7 +1,7 @@
 """What a reward predicts on a network: routes, their probabilities, and destinations."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from ...data.labels import labels_at
 from ...data.lookup import find_sorted
 from ...data.tables import Table
-from ...errors import InputError
+from ...errors import InputError, number_of
 from ...forks import require_unforked
 from ...kernels.jit import Array
 from ...machine import require_memory
@@ -155,7 +155,8 @@ class Routes(Assignment):
         _, trip, _ = read_records(table, self.network)
         if trip.ways.gaps:
             raise InputError(
-                f"The route has {trip.ways.gaps} gaps: some {self.by}s do not follow the one before. Give it whole."
+                f"The route has {number_of(trip.ways.gaps, 'gap')}, where a {self.by} does not follow the one before. "
+                "Give it whole."
             )
         return trip
 
@@ -197,7 +198,10 @@ class Routes(Assignment):
             return np.ones(size)
         if prior is None:
             return np.bincount(self.demand().destinations, self.demand().amounts, size)
-        return np.bincount(self._locate(prior), list(prior.values()), size)
+        weights = list(prior.values()) if isinstance(prior, Mapping) else []
+        if not all(isinstance(weight, Real) and 0 <= float(weight) < np.inf for weight in weights) or not any(weights):
+            raise InputError(f"`prior` takes {{{self.by}: weight}}, with weights that are not negative and not all 0.")
+        return np.bincount(self._locate(prior), weights, size)
 
     def destinations(self, route: Iterable[Place], prior: Mapping[Place, float] | None = None) -> pl.DataFrame:
         """Where a trip that began like this is going.

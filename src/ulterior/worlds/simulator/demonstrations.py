@@ -15,7 +15,7 @@ from ...data.episodes import DemosLike, Episodes, group
 from ...data.labels import Label
 from ...data.reader import Reader
 from ...data.tables import Table, key
-from ...errors import InputError, listing, needs_extra
+from ...errors import InputError, listing, needs_extra, number_of
 from ...machine import require_memory
 from .environments import Env, Space, single, time_limit
 from .rollout import Episode
@@ -210,7 +210,7 @@ def read_episodes(source: DemosLike, env: Env, reader: Reader) -> tuple[list[Epi
         )
     clipped = 0 if spaces.choices else sum(spaces.outside(record.actions).sum() for record in recorded)
     if clipped:
-        notes.append(f"{clipped:,} actions lie outside the environment's bounds, and are clipped to them.")
+        notes.append(f"{number_of(clipped, 'action is', 'actions are')} clipped to the environment's bounds.")
     unfinished = [
         record.name
         for episode, record in zip(episodes, recorded, strict=True)
@@ -225,6 +225,8 @@ def read_episodes(source: DemosLike, env: Env, reader: Reader) -> tuple[list[Epi
     if not kept:
         raise InputError("The demonstrations hold no step.")
     if len(kept) < len(episodes):
-        notes.append(f"{len(episodes) - len(kept):,} episodes hold no step, and are left out.")
+        notes.append(
+            f"{number_of(len(episodes) - len(kept), 'episode is', 'episodes are')} left out, for holding no step."
+        )
     names = [record.name for record, episode in zip(recorded, episodes, strict=True) if episode.decisions > 0]
     return kept, tuple(notes), pl.Series(names)

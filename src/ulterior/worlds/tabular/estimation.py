@@ -10,7 +10,7 @@ import polars as pl
 from ...data.expressions import mentioned
 from ...data.labels import find, union
 from ...data.tables import Table, key
-from ...errors import InputError
+from ...errors import InputError, number_of
 from ...kernels.interning import Interner
 from ...kernels.jit import Array
 from .coding import Coding, States, all_labels, parts_for
@@ -156,8 +156,9 @@ def refuse_broken_laws(blueprint: Blueprint, rows: Array, log: Log, steps: Walke
             raise log.episodes.error(
                 np.flatnonzero(steps.rows)[checked[first]],
                 f"{column.name!r} goes from {start} to {end} under action {taken!r}, "
-                f"and its law{text} gives {' or '.join(map(str, allowed))}. {len(broken):,} of {len(checked):,} steps "
-                "break it. Mend the law, leave it out to have it estimated, or split episodes where rows are missing.",
+                f"and its law{text} gives {' or '.join(map(str, allowed))}. "
+                f"Of {len(checked):,} steps, {number_of(len(broken), 'breaks', 'break')} it. "
+                "Mend the law, leave it out to have it estimated, or split episodes where rows are missing.",
             )
 
 

@@ -16,7 +16,7 @@ from ...data.labels import union
 from ...data.reader import Reader
 from ...data.sources import NEXT
 from ...data.tables import Table, key
-from ...errors import InputError
+from ...errors import InputError, number_of
 from ...kernels.dynamics import Dynamics
 from ...kernels.interning import Interner
 from ...kernels.jit import Array, pointers
@@ -265,7 +265,7 @@ def grow(
     if has_end:
         labels, parts = union(labels, pl.Series([END])).alias("state"), pl.concat([parts, parts.clear(1)])
     dynamics, stuck = found.dynamics(has_end)
-    note = f"{stuck:,} pairs could lead only to states that the features lack, and so stay in place."
+    note = f"{number_of(stuck, 'pair stays', 'pairs stay')} in place, since the features lack the next states."
     notes = (note,) if stuck else ()
     coding = blueprint.coding
     grown = cls(dynamics, labels, blueprint.actions.alias("action"), found.keys[1].astype(np.int32), notes=notes)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ...data.labels import Ids, find
+from ...errors import number_of
 from ...kernels.jit import Array
 from .coding import States
 from .ground import Ground
@@ -48,8 +49,8 @@ def _in_nearest_bins(log: Log, world: Process) -> Log:
     rows = np.flatnonzero(np.isin(log.state.codes, unknown))
     episodes = log.episodes
     if len(rows):
-        where = episodes.error(rows[0], f"the fit never saw this bin, nor those of {len(rows) - 1:,} more rows.")
-        episodes = episodes.noting(f"{where} They are scored as the nearest bins that it did see.")
+        where = episodes.error(rows[0], f"the fit never saw this bin ({number_of(len(rows), 'such row')} in all).")
+        episodes = episodes.noting(f"{where} Each is scored as the nearest bin that it did see.")
     states = States(Ids(world.states, codes[log.state.codes]), world.state_columns)
     return replace(log, episodes=episodes, states=states, final=np.where(log.final < 0, -1, codes[log.final]))
 

@@ -12,7 +12,7 @@ from ...data.labels import find
 from ...data.rasters import is_raster, read_raster
 from ...data.reader import Reader
 from ...data.tables import Table, key
-from ...errors import InputError
+from ...errors import InputError, number_of
 from ...kernels.jit import Array
 from ...machine import require_memory
 from ...options import Options
@@ -111,7 +111,7 @@ def refuse_strays(log: Log, cells: pl.Series, where: str) -> None:
         cell = log.state(row) if state[row] < 0 else log.final_state(np.searchsorted(log.episodes.last, row))
         raise log.episodes.error(
             row,
-            f"cell {cell} is not in {where}, nor are those of {outside.sum() - 1:,} more fixes. "
+            f"cell {cell} is not in {where} ({number_of(outside.sum(), 'such fix', 'such fixes')} in all). "
             "Add it, or empty the position of a false fix.",
         )
 
@@ -123,7 +123,7 @@ def refuse_long_steps(log: Log, rows: Array, lengths: Array, ground: Ground) -> 
         raise log.episodes.error(
             rows[beyond[0]],
             f"the step from here is {lengths[beyond[0]]:.6g} long, and `reach` is {ground.reach:.6g}. "
-            f"{len(beyond):,} of {len(lengths):,} steps are longer, up to {lengths.max():.8g}. "
+            f"Of {len(lengths):,} steps, {number_of(len(beyond), 'is', 'are')} longer, up to {lengths.max():.8g}. "
             "Raise it, or empty the position of a false fix.",
         )
 

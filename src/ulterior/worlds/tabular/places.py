@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ...data.labels import union
+from ...errors import number_of
 from ...kernels.dynamics import Dynamics
 from ...kernels.jit import pointers
 from ...machine import require_memory
@@ -34,7 +35,7 @@ def of_moves_seen(cls: type[P], log: Log, coding: Coding, must_end: bool, is_lis
     stuck = np.flatnonzero(~steps.terminal[:size] & (np.bincount(steps.state, minlength=size) == 0))
     if len(stuck) and not must_end:
         seen = np.append(seen, stuck * (size + 1))
-        note += f" The {len(stuck):,} states that were never left stay in place."
+        note += f" The {number_of(len(stuck), 'state')} that nobody left will keep whoever enters."
     here, there = np.divmod(seen, size)
     world = cls.assemble("The moves", states, states, here, there, there, np.ones(len(here)))
     parts = None if coding.is_plain else parts_for(world.states, log.states)
@@ -48,9 +49,7 @@ def within_reach(cls: type[P], land: Landscape) -> P:
     places = ground.embedded(land.points)
     tree, radius = KDTree(places), ground.reach * (1 + 1e-6)
     moves = size * tree.query_ball_point(places[:: 1 + size // 200], radius, return_length=True).mean()
-    remedy = (
-        "Use wider `bins` or a shorter `reach`, or keep to what a large landscape allows (see the docs on movement)."
-    )
+    remedy = "Use wider `bins` or a shorter `reach`, or keep to what a large landscape allows (see the docs on tracks)."
     require_memory(400.0 * moves, f"Listing the {moves:,.0f} moves between {size:,} cells", remedy)
     one, other = tree.query_pairs(radius, output_type="ndarray").T
     lengths = ground.lengths(places[one] - places[other])

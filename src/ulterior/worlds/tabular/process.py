@@ -14,7 +14,7 @@ from ...choice.base import BEST
 from ...data.labels import as_category, encode
 from ...data.sources import ZERO, BuiltIn, Outcomes, Source, is_category
 from ...data.tables import key
-from ...errors import InputError, listing
+from ...errors import InputError, listing, number_of
 from ...kernels.dynamics import Dynamics
 from ...kernels.jit import Array, Span, gather, in_parallel, in_place, pointers, spans
 from ...kernels.planners import Setup
@@ -142,7 +142,7 @@ class Process(BaseWorld):
                 f"{str(actions[int(action_of[pair])])!r} sum to {sums[pair]:.6g}, not 1."
             )
         rounded = np.count_nonzero(np.abs(sums - 1) > 1e-6)
-        note = f"{name}: the rounded probabilities of {rounded:,} pairs were rescaled to sum to 1."
+        note = f"{name}: the rounded probabilities of {number_of(rounded, 'pair')} were rescaled to sum to 1."
         entries = chance / np.repeat(sums, outcomes), following.astype(np.int32), indptr.astype(np.int32)
         matrix = sp.csr_array(entries, (len(state_of), len(states)))
         matrix.sum_duplicates()

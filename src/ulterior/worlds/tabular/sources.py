@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ...data.labels import union
 from ...data.sources import ABSENT, Source, with_changes
 from ...data.tables import Table
-from ...errors import InputError, listing
+from ...errors import InputError, listing, number_of
 from ...kernels.jit import Array
 from .coding import Coding, all_labels, parts_for
 from .process import END, Process
@@ -176,7 +176,8 @@ def with_feature_table(world: P, table: Table) -> P:
     world = replace(world, feature_sources=(*world.feature_sources, source))
     if state.min() < 0 and not world.estimated and world.motion is None:
         where = table.error(state.argmin(), "this state is not in the transitions")
-        world = replace(world, notes=(*world.notes, f"{where}; {np.count_nonzero(state < 0):,} such rows are unused."))
+        unused = number_of(np.count_nonzero(state < 0), "such row is", "such rows are")
+        world = replace(world, notes=(*world.notes, f"{where}; {unused} unused."))
     points = None if by_state is None else _points(table)
     return world if points is None else replace(world, coordinates=points[by_state])
 

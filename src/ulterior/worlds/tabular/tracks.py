@@ -6,7 +6,7 @@ import numpy as np
 
 from ...data.episodes import Episodes, group
 from ...data.tables import Table
-from ...errors import InputError
+from ...errors import InputError, number_of
 from ...kernels.jit import Array, kernel
 from .coding import Coding
 from .log import Log, log_of, read_log
@@ -60,9 +60,10 @@ def _on_time(episodes: Episodes, is_fixed: Array, interval: float | None) -> tup
     rows, episode, marks = rows[marks > 0], episode[marks > 0], marks[marks > 0]
     first = np.flatnonzero(marks == 2)
     note = (
-        f"{episodes.table.name}: {np.count_nonzero(~is_fixed):,} fixes have no position, {early:,} come too soon after "
-        f"the one before, and {breaks:,} come after a gap. Only steps within {_SLACK:.0%} of the usual interval are "
-        f"decisions, and each of their {len(first):,} runs counts as an episode."
+        f"{episodes.table.name}: {number_of(np.count_nonzero(~is_fixed), 'fix has', 'fixes have')} no position, "
+        f"{number_of(early, 'comes', 'come')} too soon after the one before, and {number_of(breaks, 'comes', 'come')} "
+        f"after a gap. Only steps within {_SLACK:.0%} of the usual interval are decisions, and their runs count as "
+        f"{number_of(len(first), 'episode')}."
     )
     return in_stretches(episodes.noting(note), rows, np.append(first, len(rows)), episode[first]), interval
 

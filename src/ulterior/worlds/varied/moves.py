@@ -10,6 +10,7 @@ import polars as pl
 
 from ...data.sources import BuiltIn, Outcomes, Source
 from ...data.tables import Table
+from ...errors import number_of
 from ...kernels.jit import Array
 from ...machine import require_memory
 from ..base import BaseWorld, Parameters
@@ -48,8 +49,8 @@ class VariedMoves(BaseWorld):
 
     @property
     def outline(self) -> str:
-        what = "rewards" if self.contexts.is_exact else "nodes of interpolation"
-        return f"{self.base.outline}; {self.count:,} {what} by {', '.join(self.attributes.frame.columns)}"
+        what = number_of(self.count, "reward") if self.contexts.is_exact else f"{self.count:,} nodes of interpolation"
+        return f"{self.base.outline}; {what} by {', '.join(self.attributes.frame.columns)}"
 
     @cached_property
     def _base_move(self) -> Array:

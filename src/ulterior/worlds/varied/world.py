@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
+import scipy.sparse as sp
 
 from ...data.episodes import DemosLike, Episodes
 from ...data.expressions import parse
@@ -78,6 +79,13 @@ class Varied(VariedMoves):
 
     def differences(self, new: BaseWorld) -> list[str]:
         return self.base.differences(new.plain)
+
+    def shaping(self) -> sp.csr_array:
+        if self.count > 1:
+            raise InputError(
+                "There is no distance between rewards that depend on attributes. Say for whom, with `given`."
+            )
+        return self.base.shaping()
 
     @property
     def has_map(self) -> bool:
