@@ -306,3 +306,13 @@ def test_a_held_out_track_is_scored_but_for_its_steps_out_of_reach(unbroken, for
     assert "(3 in all)" in ulterior.compare([result, result], held).warnings[0]
     with pytest.raises(InputError, match="is not in"):
         ulterior.compare([result, fit(track, reach=40, **options)], held)
+
+
+def test_a_track_is_scored_alike_however_its_times_are_held(unbroken):
+    cells, track, _ = unbroken
+    hours = pl.duration(hours=pl.int_range(len(track)))
+    times = pl.datetime(2020, 5, 1) + hours
+    result = fit(track.with_columns(step=times.cast(pl.String)), features=cells, bins=BINS, reach=30, discount=0)
+    clock = pl.format("{}:00:00", pl.int_range(len(track)))
+    for step in (times.dt.cast_time_unit("ns"), times.dt.cast_time_unit("ms"), hours, clock):
+        assert result.score(track.with_columns(step=step)).log_likelihood == pytest.approx(result.log_likelihood)

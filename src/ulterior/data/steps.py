@@ -8,11 +8,15 @@ from .tables import Table
 
 _CLOCKS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 _DURATION = r"^(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$"
+_NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "day": 86_400e9}
 _LOOKS_TIMED = r"\d[-/mM:]\d|\d\.\d+\.\d"
 
 
 def read_steps(table: Table) -> Array:
-    """Numbers in the order of the steps. They are integers only where the steps are whole counts."""
+    """Numbers in the order of the steps. They are integers only where the steps are whole counts.
+
+    Times are in microseconds, however they were written, since a model keeps the usual interval between fixes.
+    """
     steps = table["step"]
     if steps.dtype.is_temporal():
         if steps.null_count():
@@ -34,7 +38,8 @@ def read_steps(table: Table) -> Array:
 
 def _elapsed(times: pl.Series) -> Array:
     ticks = times.to_physical().cast(pl.Int64).to_numpy()
-    return (ticks - ticks.min()).astype(float)
+    unit = "day" if times.dtype == pl.Date else getattr(times.dtype, "time_unit", "ns")
+    return (ticks - ticks.min()) * _NANOSECONDS[unit] / 1000
 
 
 def _times(table: Table, text: pl.Series) -> Array:
@@ -65,4 +70,4 @@ def _durations(table: Table, text: pl.Series) -> Array:
     if np.isnan(parts[:, 0]).all() and seconds.min() < 3600 and 82_800 < seconds.max() < 86_400:
         problem = f"'step' is {text[int(seconds.argmax())]!r}, a time of day, and episodes may run past midnight."
         raise table.error(seconds.argmax(), f"{problem} Add the date, as in 2024-01-31 23:55:00.")
-    return seconds
+    return seconds * 1e6
