@@ -195,3 +195,13 @@ def test_memory_limits_are_found_in_nested_and_old_control_groups(tmp_path, memb
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert list(machine.group_limits(tmp_path / "membership", tmp_path)) == expected
+
+
+def test_arguments_of_the_wrong_kind_are_refused_by_name(grid):
+    world, _, demos = grid
+    with pytest.raises(InputError, match="`columns` takes"):
+        fit(demos, world, columns=["state"])
+    with pytest.raises(InputError, match="`bins` takes"):
+        fit(demos, bins=10, discount=0.9)
+    with pytest.raises(InputError, match="`infer` needs a World"):
+        ulterior.infer(ulterior.worlds.city(3), {"minutes": -1})

@@ -6,6 +6,7 @@ respells those as its flags.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import SupportsFloat
 
 
 class InputError(ValueError):
@@ -45,9 +46,9 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return shown if len(quoted) <= most else f"{shown} and {len(quoted) - most:,} more"
 
 
-def number_of(count: float, one: str, many: str | None = None) -> str:
+def number_of(count: SupportsFloat, one: str, many: str | None = None) -> str:
     """A count with its noun, and perhaps its verb: "1 gap", "2 gaps". `many` is by default `one` and an s."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
+    return f"{count:,} {one if float(count) == 1 else many or one + 's'}"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Looking integers up among sorted ones."""
+"""Places among sorted integers."""
 
 import numpy as np
 
@@ -11,3 +11,8 @@ def find_sorted(wanted: Array, known: Array) -> Array:
         return np.full(len(wanted), -1)
     places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
     return np.where(known[places] == wanted, places, -1)
+
+
+def places_in_runs(codes: Array) -> Array:
+    """For sorted codes, how many equal ones come before each: for episodes by decision, each decision's step."""
+    return np.arange(len(codes)) - np.searchsorted(codes, codes)

@@ -23,6 +23,8 @@ Names = Mapping[str, str | Sequence[str]]
 
 
 def _by_role(columns: Names | None) -> dict[str, tuple[str, ...]]:
+    if columns is not None and not isinstance(columns, Mapping):
+        raise InputError("`columns` takes {our name: your name}.")
     return {key(role): split_names(names) for role, names in (columns or {}).items()}
 
 

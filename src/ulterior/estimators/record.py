@@ -8,6 +8,7 @@ import polars as pl
 
 from ..choice.base import Evaluation, Tally
 from ..data.design import Design
+from ..data.lookup import places_in_runs
 from ..kernels.jit import Array
 from ..models.population import by_person
 from ..models.switching import Switched
@@ -35,7 +36,7 @@ def episode_table(demos: Demonstrations, **columns: Array) -> pl.DataFrame:
 
 def intention_table(demos: Demonstrations, beliefs: Array) -> pl.DataFrame:
     episode = np.repeat(np.arange(len(demos.weights)), demos.lengths)
-    step = np.arange(len(episode)) - np.searchsorted(episode, episode)
+    step = places_in_runs(episode)
     columns = {f"intention_{k + 1}": belief.astype(np.float32) for k, belief in enumerate(beliefs.T)}
     return pl.DataFrame(
         {"episode": demos.labels.gather(episode), "step": step, "intention": beliefs.argmax(axis=1) + 1, **columns}

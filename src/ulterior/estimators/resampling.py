@@ -157,6 +157,7 @@ class Bootstrap:
         run = partial(_refitted_draws, estimator, model, demos, len(estimate.named_values), self.seed)
         if workings is not None and workings.derivatives is not None and isinstance(workings.surface, Objective):
             derivatives = workings.derivatives if pieces is None else workings.in_pieces(pieces).derivatives
+            assert derivatives is not None
             fitted = workings.surface.coordinates, workings.position.point, derivatives
             run = partial(_newton_draws, model, demos, *fitted, self.seed)
         workers = cores() if self.client is None else sum(self.client.nthreads().values())

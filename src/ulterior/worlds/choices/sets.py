@@ -10,6 +10,7 @@ import polars as pl
 from ...data.expressions import mentioned
 from ...data.features import Selection
 from ...data.labels import Ids, as_category, turnovers
+from ...data.lookup import places_in_runs
 from ...data.sources import BuiltIn, Rows, Source, condition
 from ...data.tables import Table
 from ...errors import InputError
@@ -81,7 +82,7 @@ class ChoiceSets(BaseWorld):
     @cached_property
     def step(self) -> Array:
         """By decision: its place in its episode."""
-        return np.arange(len(self.episode)) - np.searchsorted(self.episode, self.episode)
+        return places_in_runs(self.episode)
 
     @property
     def action_of(self) -> Array:

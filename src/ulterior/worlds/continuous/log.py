@@ -15,6 +15,7 @@ from ...choice.projected import Decisions, ProjectedLikelihood
 from ...data.design import Design
 from ...data.episodes import Episodes
 from ...data.labels import Ids
+from ...data.lookup import places_in_runs
 from ...data.sources import NEXT
 from ...data.tables import Table
 from ...errors import InputError, listing
@@ -75,7 +76,7 @@ class Logged(NamedTuple):
         """The steps of each episode's first copy, with the weight of all, and their episodes, numbered afresh."""
         states = self.table.frame.hash_rows().to_numpy()
         decisions = {
-            "age": np.arange(len(self.episode)) - np.searchsorted(self.episode, self.episode),
+            "age": places_in_runs(self.episode),
             "state": states[steps.row],
             "action": steps.action,
             "outcome": np.minimum(steps.following, 0),
@@ -147,7 +148,7 @@ class Log(Demonstrations):
         return relearned
 
     def in_pieces(self, count: int) -> Self:
-        age = np.arange(len(self.episode)) - np.searchsorted(self.episode, self.episode)
+        age = places_in_runs(self.episode)
         episode = self.episode * count + age * count // self.lengths[self.episode]
         labels, weights = pl.Series(np.arange(len(self.weights) * count)), np.repeat(self.weights, count)
         return replace(self, episode=episode, labels=labels, weights=weights, design=Design())

@@ -12,6 +12,7 @@ import polars as pl
 from ...choice.base import DISCOUNT, Choice, Likelihood
 from ...choice.field import FieldLikelihood, Strides
 from ...data.design import Design
+from ...data.lookup import places_in_runs
 from ...kernels.jit import Array
 from ..base import Demonstrations, common_fields
 from ..starts import Starts
@@ -70,7 +71,7 @@ class Track(Demonstrations):
 
     def in_pieces(self, count: int) -> Self:
         episode = self.strides.episode
-        age = np.arange(len(episode)) - np.searchsorted(episode, episode)
+        age = places_in_runs(episode)
         strides = self.strides._replace(episode=episode * count + age * count // self.lengths[episode])
         weights, first = np.repeat(self.weights, count), np.repeat(self.first, count)
         pieces, rows = np.unique(strides.episode, return_index=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Self, cast
 
@@ -45,7 +44,7 @@ class Field(Cells):
         log, _ = read_track(table, self.coding, self.ground.interval)
         if held_out:
             places = self.coordinates * self.sides
-            log = within_landscape(log, self.cells, self.ground, places, partial(np.linalg.norm, axis=1))
+            log = within_landscape(log, self.cells, self.ground, places, lambda shifts: np.hypot(*shifts.T))
         return Track.of(log, self)
 
     @property

@@ -51,8 +51,7 @@ class NetworkBehaviour(Behaviour):
         """By trip: the share of its length on the best route, and on the shortest."""
         assert isinstance(demos, Trips)
         network = self.world
-        lengths = np.ones(len(network.links)) if network.lengths is None else network.lengths
-        shortest = Routes(network, -lengths[network.link_of], by=demos.records.unit)
+        shortest = Routes(network, -network.lengths_or_ones[network.link_of], by=demos.records.unit)
         routes = {"matched_share": self.routes(demos.records.unit), "shortest_path_matched_share": shortest}
         measures = {name: Measure(rule.matched_shares(demos.records), demos.weights) for name, rule in routes.items()}
         return measures | {"agreement": measures["matched_share"]} if self.learned.rule == BEST else measures

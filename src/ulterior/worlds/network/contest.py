@@ -14,7 +14,8 @@ from ...data.tables import Table
 from ...errors import FitError, InputError
 from ...kernels.jit import Array, pointers
 from ...kernels.paths import Paths
-from .records import Records, read_records
+from .reading import read_records
+from .records import Records
 
 
 def _visits(records: Records, weights: Array) -> Array:

@@ -16,7 +16,8 @@ from ...machine import require_memory
 from .assignment import Assignment
 from .names import Place
 from .planning import finite
-from .records import Records, read_records
+from .reading import read_records
+from .records import Records
 
 
 def _require_count(count: int, what: str) -> None:

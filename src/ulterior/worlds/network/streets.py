@@ -304,6 +304,10 @@ class Streets(BaseWorld):
             return None
         return lengths if rows is None else lengths[rows]
 
+    @property
+    def lengths_or_ones(self) -> Array:
+        return np.ones(len(self.links)) if self.lengths is None else self.lengths
+
     @cached_property
     def _by_ends(self) -> tuple[Array, Array, Array]:
         tail, head = self.junctions().ends

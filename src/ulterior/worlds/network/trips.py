@@ -22,7 +22,8 @@ from ..starts import Starts
 from .contest import RouteContest
 from .loops import LoopFinder
 from .pilot import pilot_of
-from .records import Records, read_records
+from .reading import read_records
+from .records import Records
 from .streets import Loops, Streets
 
 

@@ -49,6 +49,8 @@ class Coding:
 
     @classmethod
     def of(cls, reader: Reader, bins: Mapping[str, float] | None, has_state: bool = False) -> "Coding":
+        if bins is not None and not isinstance(bins, Mapping):
+            raise InputError("`bins` takes {column: width}.")
         ours = {key(names[0]): role for role, names in reader.columns.items() if len(names) == 1}
         columns = list(reader.columns.get("state", ()))
         spelled = {key(column): column for column in columns}

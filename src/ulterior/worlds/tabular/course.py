@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
+from ...data.lookup import places_in_runs
 from ...kernels.jit import Array
 from ...kernels.planners import Planner
 from ..forecasts import course_keys
@@ -51,7 +52,7 @@ class Course:
         remaining = decisions_left(world, starts) if planner.horizon else np.full(len(shares), self.steps)
         if starts.visited is not None:
             episode, states = starts.visited
-            steps = np.arange(len(episode)) - np.searchsorted(episode, episode)
+            steps = places_in_runs(episode)
             for step in range(min(steps.max() + 1, self.steps)):
                 planner.enter(1)
                 yield step, np.bincount(states[steps == step], shares[episode[steps == step]], size)

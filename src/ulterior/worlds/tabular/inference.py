@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...kernels.jit import Array
 from ...machine import require_memory
 from ..base import RewardLike
-from .planning import Plan, StartLike, as_start
+from .planning import Plan, StartLike, as_start, require_tabular
 from .process import Process
 
 
@@ -145,6 +145,7 @@ def infer(world: Process, reward: RewardLike, *, start: StartLike = None) -> Pos
         >>> posterior.simulate(2, seed=0).shape
         (8, 6)
     """
+    require_tabular(world, "infer")
     if world.gamma < 1:
         raise InputError("Optimality variables take no discount. Give the world a horizon or terminal states instead.")
     world.require_ending()

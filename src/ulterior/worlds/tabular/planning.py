@@ -33,6 +33,11 @@ def as_start(world: Process, start: StartLike) -> Array:
     return mass / mass.sum()
 
 
+def require_tabular(world: object, function: str) -> None:
+    if not isinstance(world, Process):
+        raise InputError(f"`{function}` needs a World. For a fit with attributes, use `fit.given(…).plan()`.")
+
+
 def solved(setup: Setup, reward: Array) -> Planner:
     planner = setup.planner()
     if planner.solve(reward):
@@ -225,6 +230,5 @@ def plan(world: Process, reward: RewardLike, *, soft: bool = True) -> Plan:
         >>> print(ulterior.plan(world, {"step_constant": 1}, soft=False).values[0].round(6))
         10.0
     """
-    if not isinstance(world, Process):
-        raise InputError("`plan` needs a World. For a fit with attributes, use `fit.given(…).plan()`.")
+    require_tabular(world, "plan")
     return Plan(world, world.setup("causal" if soft else BEST), reward)

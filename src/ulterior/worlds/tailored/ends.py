@@ -100,6 +100,7 @@ def own_features(network: Streets, texts: Sequence[str], occasions: Occasions) -
     """Expressions × occasions."""
     features = np.empty((len(texts), len(occasions.move)))
     for row, text in zip(features, texts, strict=True):
-        is_size = parse(text).is_name and key(parse(text).names[0]) == LINK_SIZE
-        row[:] = occasions.link_size if is_size else numbers(_Seen(network, occasions, parse(text).names), text)
+        expression = parse(text)
+        is_size = expression.is_name and key(expression.names[0]) == LINK_SIZE
+        row[:] = occasions.link_size if is_size else numbers(_Seen(network, occasions, expression.names), text)
     return features

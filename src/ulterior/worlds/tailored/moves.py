@@ -17,7 +17,7 @@ from ...data.tables import Table, key
 from ...kernels.jit import Array
 from ..base import BaseWorld
 from ..network.streets import Streets
-from .ends import LINK_SIZE, Occasions, numbers, own_features
+from .ends import DESTINATION, LINK_SIZE, Occasions, numbers, own_features
 
 _SMALL = 2_000_000  # arcs in all of the corridors, up to which each is the whole graph
 
@@ -95,7 +95,7 @@ class TailoredMoves(BaseWorld):
 
     def by_links_only(self, text: str) -> bool:
         """Whether an expression can be worked out only for a destination that is a link."""
-        names = (key(name).partition("destination_")[2] for name in parse(text).names)
+        names = (key(name).partition(DESTINATION)[2] for name in parse(text).names)
         return self.base.nodes is None or any(name in self.base.link_features.table for name in names)
 
     def describe(self, move: int) -> str:
