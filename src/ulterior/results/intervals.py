@@ -70,8 +70,9 @@ class Spread(NamedTuple):
         quantile = float(ndtri(tail) if np.isinf(freedom) else stdtrit(freedom, tail)) * inflation
         if uncertainty.added is not None:
             return cls(kind, covariance + uncertainty.added, quantile, level, None, freedom, inflation)
-        # With few episodes, the draws' own percentiles lie too close together.
-        draws = uncertainty.draws if kind == "posterior" or (kind == "bootstrap" and episodes >= 30) else None
+        # With few episodes or pieces, the draws' own percentiles lie too close together.
+        is_ample = kind == "bootstrap" and episodes >= 30 and not uncertainty.pieces
+        draws = uncertainty.draws if kind == "posterior" or is_ample else None
         return cls(kind, covariance, quantile, level, draws, freedom, inflation)
 
     def p_values(self, z: Array) -> Array:
