@@ -34,6 +34,15 @@ def _split(text: str) -> list[str]:
     return [text[start + 1 : stop] for start, stop in pairwise([*cuts, len(text)])]
 
 
+def as_mapping(value: object, name: str, form: str) -> Mapping[str, Any]:
+    """The value of the option `name`, or an empty one. `form` says what its keys and values are."""
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise InputError(f"`{name}` takes {{{form}}}.")
+    return value
+
+
 class Offer(NamedTuple):
     """A value for an option that the user did not ask for, and which is therefore not refused if nothing takes it."""
 
@@ -70,11 +79,7 @@ class Options:
         return split_names(self.take(name))
 
     def mapping(self, name: str, form: str) -> Mapping[str, Any]:
-        """`form` says what its keys and values are."""
-        value = self.take(name)
-        if value is not None and not isinstance(value, Mapping):
-            raise InputError(f"`{name}` takes {{{form}}}.")
-        return value or {}
+        return as_mapping(self.take(name), name, form)
 
     def one_of(self, name: str, choices: Collection[str], default: str) -> str:
         value = self.take(name)

@@ -9,7 +9,7 @@ import polars as pl
 
 from ..errors import InputError, listing
 from ..forks import require_unforked
-from ..options import split_names
+from ..options import as_mapping, split_names
 from .formats import TableLike, read_table
 from .tables import Table, key
 
@@ -23,9 +23,8 @@ Names = Mapping[str, str | Sequence[str]]
 
 
 def _by_role(columns: Names | None) -> dict[str, tuple[str, ...]]:
-    if columns is not None and not isinstance(columns, Mapping):
-        raise InputError("`columns` takes {our name: your name}.")
-    return {key(role): split_names(names) for role, names in (columns or {}).items()}
+    by_role = as_mapping(columns, "columns", "our name: your name")
+    return {key(role): split_names(names) for role, names in by_role.items()}
 
 
 class Reader:

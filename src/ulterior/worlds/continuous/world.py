@@ -14,7 +14,7 @@ from ...data.reader import Reader
 from ...data.sources import is_category
 from ...data.tables import Table, key
 from ...errors import InputError, listing
-from ...options import Options, split_names
+from ...options import Options, as_mapping, split_names
 from ..base import BaseWorld, Behaviour, Learned, Opened
 from ..starts import Starts
 from ..tabular.coding import Coding
@@ -31,7 +31,7 @@ OBSERVED_DISCOUNT = 0.9
 def is_continuous(table: Table, options: Options, reader: Reader) -> bool:
     if "continuous" in options:
         return True
-    is_binned = any(key(name) != "action" for name in options.peek("bins") or ())
+    is_binned = any(key(name) != "action" for name in as_mapping(options.peek("bins"), "bins", "column: width"))
     return "obs_0" in table and not ("state" in table or "state" in reader.columns or is_binned or "chosen" in table)
 
 

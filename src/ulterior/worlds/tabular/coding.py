@@ -12,6 +12,7 @@ from ...data.labels import Ids, encode, find, union
 from ...data.reader import Reader
 from ...data.tables import Table, key
 from ...errors import InputError
+from ...options import as_mapping
 
 JOIN = "|"
 
@@ -49,13 +50,11 @@ class Coding:
 
     @classmethod
     def of(cls, reader: Reader, bins: Mapping[str, float] | None, has_state: bool = False) -> "Coding":
-        if bins is not None and not isinstance(bins, Mapping):
-            raise InputError("`bins` takes {column: width}.")
         ours = {key(names[0]): role for role, names in reader.columns.items() if len(names) == 1}
         columns = list(reader.columns.get("state", ()))
         spelled = {key(column): column for column in columns}
         widths: dict[str, float] = {}
-        for name, width in (bins or {}).items():
+        for name, width in as_mapping(bins, "bins", "column: width").items():
             if not (isinstance(width, Real) and 0 < float(width) < np.inf):
                 raise InputError(f"`bins={{{name!r}: {width}}}`: a bin's width must be a positive number.")
             role = ours.get(key(name), key(name))
