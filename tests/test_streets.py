@@ -51,6 +51,8 @@ def test_a_car_park_that_nobody_uses_changes_nothing(town, run):
     assert again.score(trips).log_likelihood == pytest.approx(model.log_likelihood)
     assert ulterior.what_if(again, close=[5]).value_change.estimate < 0
     assert run("show", "model", "--table", "loops")[1].count("\n") == 13
+    alone, parked = (fit(trips[:2000], links=table, use=list(TRUTH)) for table in (links, pl.concat([links, more])))
+    assert parked.weights == pytest.approx(alone.weights, abs=1e-3)
     sized = fit(trips[:2000], links=pl.concat([links, more]), use=[*TRUTH, "link_size"])
     assert sized.converged and len(sized.loops()) == 12
 

@@ -112,6 +112,11 @@ def settled(
         values = _peak(linear, demos)
 
     first, found = demos, damped(linear, demos, values, progress)
+    if found is None and estimate is not None and _is_cut_short(estimate, model):
+        # It was stopped away from any loop, and may yet come to rest against one.
+        estimate = estimator(model, demos, progress)
+        values = estimate.values
+        found = damped(linear, demos, values, progress)
     if found is not None:
         demos, values = demos.damped(found.loops) if found.loops else demos, found.values
     if values is not None:
@@ -121,7 +126,7 @@ def settled(
         estimate = estimator(model.following(demos), demos, progress, values if is_plain else None)
         if before and estimate.diagnostics.converged:  # It set out from the first fit's answer.
             estimate = estimate.diagnosed(iterations=before + (estimate.diagnostics.iterations or 0))
-    elif estimate is None or _is_cut_short(estimate, model):
+    elif estimate is None:
         estimate = estimator(model, demos, progress)
     if found is not None and not found.is_settled:
         estimate = estimate.diagnosed(converged=False, reason="no damping of the short loops was found that settles")
