@@ -213,6 +213,7 @@ def test_kinds_with_their_own_discounts():
     result = fit(demos, worlds[0], use="next_f0, next_f1", kinds=2, discount="estimate")
     within_three_errors(result, {"kind_1:discount": 0.85, "kind_2:discount": 0.3, "share(kind_2)": 1 / 3})
     assert result.kinds[1].world.discount == result.parameters["kind_2:discount"]
+    assert result.score(demos).log_likelihood == pytest.approx(result.log_likelihood)
 
 
 INTENTIONS, RATES = [{"f0": 1.5, "f1": 0.0}, {"f0": -1.0, "f1": 1.0}], np.array([[0.95, 0.05], [0.12, 0.88]])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..choice.base import Evaluation
+from ..choice.base import DISCOUNT, Evaluation
 from ..data.features import Features, Selection
 from ..errors import FitError
 from ..kernels.jit import Array
@@ -33,5 +33,9 @@ def evaluation(demos: Demonstrations, rule: str, reward: Array, known: Parameter
 def evaluations(estimate: Estimate, demos: Demonstrations, stride: int = 1) -> list[Evaluation]:
     """Under each member of the population, or under some that are spread among them."""
     model = estimate.model
-    members = model.members(estimate.values)[0][::stride]
-    return [evaluation(demos, model.choice.rule, *model.acting(member)) for member in members]
+    found = []
+    for member in model.members(estimate.values)[0][::stride]:
+        reward, known = model.acting(member)
+        own = demos.under(known) if DISCOUNT.name in known else demos
+        found.append(evaluation(own, model.choice.rule, reward, known))
+    return found
