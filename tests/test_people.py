@@ -121,6 +121,15 @@ def test_attributes_work_with_other_models(grid, options):
     assert result.score(demos).log_likelihood == pytest.approx(result.log_likelihood, rel=1e-5)
 
 
+def test_the_outer_product_with_attributes_and_an_estimated_discount_is_over_decisions(grid):
+    """So it cannot matter how the decisions are grouped into episodes."""
+    world, truth, _ = grid
+    demos = with_attribute(world, lambda z: truth | {"f0": 1.5 - 2 * z}, [0, 1], 50)
+    apart = demos.with_columns(episode=pl.int_range(pl.len()), step=0)
+    whole, cut = (fit(own, world, use="f0,f1,f2,z*f0", discount="estimate") for own in (demos, apart))
+    assert_allclose(values(whole.errors("outer_product")), values(cut.errors("outer_product")), rtol=1e-3)
+
+
 def test_what_attributes_cannot_do_is_refused(grid):
     world, _, demos = grid
     demos = demos.with_columns(z=pl.col("episode") % 2)

@@ -89,6 +89,10 @@ class ContextEvaluation(Evaluation):
         parts = zip(self.parts, self.likelihood.split(weights), strict=True)
         return ContextEvaluation(self.likelihood, [part.reweighted(split) for part, split in parts], weights)
 
+    def distinct_shares(self) -> tuple[Array, Array]:
+        shares, counts = zip(*(part.distinct_shares() for part in self.parts), strict=True)
+        return np.concatenate(shares), np.concatenate(counts)
+
     def tally(self) -> Tally:
         moves = self.likelihood.moves
         tallies = [part.tally() for part in self.parts]
