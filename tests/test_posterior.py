@@ -128,6 +128,23 @@ def test_comparisons_are_a_logit_in_the_totals(aimless):
     assert score.measures["accuracy"] == pytest.approx(np.mean(leads @ expected.x > 0))
 
 
+def test_comparisons_with_a_continuous_attribute_are_interpolated_finely(aimless):
+    world, truth, demos, totals = aimless
+    ages = np.linspace(-1, 1, len(totals))
+    demos = demos.with_columns(age=ages[demos["episode"]])
+    table = compared(totals @ list(truth.values()) + ages * totals[:, 0], 400, 0)
+    options = {"use": "f0, f1, f2, age*f0", "preferences": table}
+    both = fit(demos, world, evidence="both", **options)
+    parts = both.score(demos).log_likelihood + both.score(demos, preferences=table).log_likelihood
+    assert both.log_likelihood == pytest.approx(parts)
+
+    alone, change = fit(demos, world, **options), {"f1": "2 * f1"}
+    starts = demos.filter(step=0).select("age", "state").rows()
+    each = [ulterior.what_if(alone.given(age=age), set=change, start=state) for age, state in starts]
+    expected = np.mean([answer.value_change.estimate for answer in each])
+    assert ulterior.what_if(alone, set=change).value_change.estimate == pytest.approx(expected, rel=1e-5)
+
+
 def test_ties_and_the_episodes_own_choices(grid):
     world, truth, demos = grid
     table = compared(feature_totals(world, demos) @ list(truth.values()), 1500, 1, tie=0.3)

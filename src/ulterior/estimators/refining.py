@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..errors import FitError
 from ..kernels.jit import Array
 from ..options import Progress
 from ..worlds.base import Demonstrations
@@ -14,9 +15,14 @@ TOLERANCE = 1e-8  # of the mean log-likelihood of an episode, whose errors have 
 
 
 def _by_episode(estimate: Estimate, demos: Demonstrations) -> Array:
-    model = estimate.model.on(demos.world)
-    stride = max(len(model.members(estimate.values)[0]) // 8, 1)
-    return np.array([found.by_episode for found in evaluations(replace(estimate, model=model), demos, stride)])
+    """Comparisons are judged by their episodes' own choices, since two nodes give exact totals but not behaviour."""
+    estimate = replace(estimate, model=estimate.model.on(demos.world))
+    stride = max(len(estimate.model.members(estimate.values)[0]) // 8, 1)
+    try:
+        found = evaluations(estimate, demos.behaving, stride)
+    except FitError:  # Comparisons may teach a reward under which no behaviour has a finite value.
+        found = evaluations(estimate, demos, stride)
+    return np.array([member.by_episode for member in found])
 
 
 def fine_enough(estimate: Estimate, demos: Demonstrations) -> Demonstrations:

@@ -92,6 +92,11 @@ class Demonstrations(ABC):
         return True
 
     @property
+    def behaving(self) -> "Demonstrations":
+        """The episodes themselves, where these are comparisons between them."""
+        return self
+
+    @property
     def compared(self) -> float:
         """How many of the episodes stand for comparisons between others."""
         return 0

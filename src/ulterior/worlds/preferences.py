@@ -80,6 +80,14 @@ class Preferences(Demonstrations):
         return self.with_choices
 
     @property
+    def behaving(self) -> Demonstrations:
+        return self.episodes
+
+    def finer(self) -> Self | None:
+        episodes = self.episodes.finer()
+        return None if episodes is None else replace(self, world=episodes.world, episodes=episodes)
+
+    @property
     def digest(self) -> int:
         return zlib.crc32(np.array(self.comparisons, np.int64).data, self.episodes.digest + self.with_choices)
 
