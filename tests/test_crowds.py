@@ -124,6 +124,7 @@ def test_random_weights_on_a_network():
     within_three_errors(result, TASTES | {"sd(minutes)": 1.0})
     assert result.flows()["flow"].sum() == pytest.approx(len(trips), rel=0.02)
     normal = fit(trips, network, use=list(TASTES), random="minutes")
+    assert max(own.to_dict()["integration_error"] for own in (result, normal)) < 1e-3
     assert normal.converged and 0 < normal.to_dict()["mass_removed"] < 0.05 and "cut off" in str(normal)
     assert normal.score(trips).log_likelihood == pytest.approx(normal.log_likelihood)
     members, log_shares = normal.model.members(normal.estimate.values)

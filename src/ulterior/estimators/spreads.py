@@ -26,6 +26,7 @@ from .peaks import climb
 MOST_WEIGHTS, MOST_NODES = 12, 4096
 _FOCUSED = 2  # the fineness at which an even grid is given up
 _MUCH = 0.1  # the share of a normal distribution beyond which what the cut leaves is of another shape
+_FINEST = 1e-3  # nats
 _MARGIN = 0.02  # inside the edge, as a reward for one standard deviation of the feature
 
 
@@ -67,8 +68,16 @@ def _limit(surface: RandomObjective, point: Array) -> Limit | None:
 
 def _tolerance(surface: RandomObjective) -> float:
     """In nats. The more that the nodes cost already, the more error is let pass."""
+    if len(surface.population.slots) == 1:  # Its nodes are always few.
+        return _FINEST * surface.demos.mean_weight
     cost = len(surface.population.nodes[1]) * (1 if surface.node.is_expanded else 20)
-    return float(np.clip((cost / 250) ** 2, 1e-3, 0.05 if cost < 1000 else 0.25)) * surface.demos.mean_weight
+    return float(np.clip((cost / 250) ** 2, _FINEST, 0.05 if cost < 1000 else 0.25)) * surface.demos.mean_weight
+
+
+def _change(surface: RandomObjective, coarse: Mixed, fine: Mixed) -> float:
+    """In nats. People's errors may cancel by chance, so with one weight, where nodes are cheap, none is let do so."""
+    changes = surface.demos.weights * (fine.by_episode - coarse.by_episode)
+    return float(np.abs(changes).sum() if len(surface.population.slots) == 1 else abs(changes.sum()))
 
 
 def _foci(surface: RandomObjective, point: Array) -> tuple[float | None, ...]:
@@ -116,7 +125,7 @@ class RandomWeights(Estimator):
 
     def _finer(self, surface: RandomObjective, position: Mixed) -> tuple[RandomObjective, float]:
         """With the fewest nodes at which more would change nothing, and what the next ones did change."""
-        value, change = position.value, np.inf
+        change = np.inf
         while len(surface.population.nodes[1]) <= MOST_NODES:
             population = surface.population
             population = replace(population, fineness=population.fineness + 1)
@@ -126,10 +135,10 @@ class RandomWeights(Estimator):
                     population = replace(population, fineness=1, foci=foci)
             finer = surface.with_population(population)
             trial = finer.at(position.point)
-            change = np.inf if trial is None else abs(trial.value - value)
+            change = np.inf if trial is None else _change(surface, position, trial)
             if trial is None or change < _tolerance(surface) or len(population.nodes[1]) > MOST_NODES:
                 break
-            surface, value = finer, trial.value
+            surface, position = finer, trial
         return surface, change
 
     def __call__(self, model: Model, demos: Demonstrations, progress: Progress, start: Array | None = None) -> Estimate:
