@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from differential import Dense
+from differential.dense import Dense
 from numpy.testing import assert_allclose
 from reference import chain, random_world, slope, values
 

@@ -1,11 +1,10 @@
-"""One draw of a small simulated study, fitted by the product and by slow dense code, which must agree.
+"""Plain tabular studies that are hard to solve: patient agents, long chains, extreme moves and odd units.
 
-`test_differential.py` runs a few hundred draws, and `benchmarks/differential.py` thousands.
+The dense objective takes complex steps, since differences would drown in such numbers.
 """
 
 import tempfile
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,88 +15,9 @@ from scipy.optimize import minimize
 
 import ulterior
 
+from .dense import LONGEST, Dense
+
 SHAPES = ("random", "chain", "deterministic", "acyclic", "ending")
-LONGEST = 12  # decisions in an episode
-
-
-def soft_maximum(Q, available):
-    """By state, and 0 for a terminal one. It takes complex numbers, whose small imaginary part carries a slope."""
-    is_live = available.any(axis=1)
-    top = np.where(is_live, np.where(available, Q.real, -np.inf).max(axis=1), 0)
-    terms = np.exp(np.where(available, Q - top[:, None], 0)) * available
-    return top + np.log(terms.sum(axis=1) + ~is_live)
-
-
-@dataclass(frozen=True)
-class Dense:
-    P: np.ndarray  # states × actions × states
-    phi: np.ndarray  # states × actions × features
-    discount: float
-    horizon: int | None
-    method: str
-
-    @property
-    def available(self):
-        return self.P.any(axis=2)
-
-    def world(self):
-        return ulterior.World.from_arrays(self.P, self.phi, discount=self.discount, horizon=self.horizon)
-
-    def layers(self, weights):
-        """Q and V for each decision, first to last."""
-        r = self.phi @ weights
-        if self.horizon is None:
-            return [self._stationary(r)] * (LONGEST + 1)
-        layers = [(0 * r, 0 * r[:, 0])]
-        for _ in range(self.horizon):
-            Q = r + self._ahead(layers[-1][1])
-            layers.append((Q, soft_maximum(Q, self.available)))
-        return layers[::-1]
-
-    def _ahead(self, V):
-        if self.method == "causal":
-            return self.discount * self.P @ V
-        top = np.where(self.P > 0, V.real, -1e300).max(axis=2) * self.available
-        terms = self.P * np.exp(np.where(self.P > 0, V - top[..., None], 0))
-        return top + np.log(terms.sum(axis=2) + ~self.available)
-
-    def _stationary(self, r):
-        """Policy iteration, with each policy valued by a direct solve."""
-        available, V, settled = self.available, 0 * r[:, 0], 0
-        for _ in range(200):
-            Q = r + self._ahead(V)
-            backed = soft_maximum(Q, available)
-            settled += np.abs((backed - V).real).max() < 1e-11 * (1 + np.abs(V.real).max())
-            if settled == 3:
-                break
-            policy = np.exp(np.where(available, Q - backed[:, None], 0)) * available
-            onward = self.discount * np.einsum("sa,sat->st", policy, self.P)
-            V = V + np.linalg.solve(np.eye(len(V)) - onward, backed - V)
-        return Q, backed
-
-    def log_likelihood(self, weights, table):
-        step, state, action, following, count = table
-        Q, V = map(np.array, zip(*self.layers(weights), strict=True))
-        if self.method == "causal":
-            return count @ (Q[step, state, action] - V[step, state])
-        return count @ ((self.phi @ weights)[state, action] + V[step + 1, following] - V[step, state])
-
-    def simulate(self, weights, episodes, rng):
-        """Ragged episodes: each is cut off at random."""
-        layers, rows = self.layers(weights), []
-        live = np.flatnonzero(self.available.any(axis=1))
-        for episode in range(episodes):
-            state = rng.choice(live)
-            for step in range(rng.integers(1, (self.horizon or LONGEST) + 1)):
-                Q, V = layers[step]
-                policy = np.exp(np.where(self.available[state], Q[state] - V[state], -np.inf))
-                action = rng.choice(len(policy), p=policy / policy.sum())
-                following = rng.choice(len(V), p=self.P[state, action])
-                rows.append((episode, step, state, action, following))
-                state = following
-                if state not in live:
-                    break
-        return pl.DataFrame(rows, ["episode", "step", "state", "action", "next_state"], orient="row")
 
 
 def _transitions(shape, rng):
@@ -217,9 +137,8 @@ def _check_other_spellings(result, frame, dense, fix, rng):
     assert_allclose(other.score(frame).log_likelihood, result.log_likelihood, rtol=1e-7, atol=1e-4)
 
 
-def check(seed):
+def check(rng):
     """Raise an AssertionError, or say how the draw ended."""
-    rng = np.random.default_rng(seed)
     dense, truth, units = draw(rng)
     frame = dense.simulate(truth, rng.choice([8, 40, 150]), rng)
     if rng.random() < 0.2:
@@ -227,10 +146,9 @@ def check(seed):
     ridge = 0.5 if rng.random() < 0.15 else 0.0
     fix = {"f1": truth[1]} if len(truth) > 1 and rng.random() < 0.2 else {}
     free = np.array([i for i in range(len(truth)) if f"f{i}" not in fix])
-    with warnings.catch_warnings(action="ignore", category=ulterior.FitWarning):
-        result = ulterior.fit(frame, dense.world(), method=dense.method, ridge=ridge, fix=fix)
-        if result.converged and not ridge and None not in [result.std_errors[f"f{i}"] for i in free]:
-            _check_other_spellings(result, frame, dense, fix, rng)
+    result = ulterior.fit(frame, dense.world(), method=dense.method, ridge=ridge, fix=fix)
+    if result.converged and not ridge and None not in [result.std_errors[f"f{i}"] for i in free]:
+        _check_other_spellings(result, frame, dense, fix, rng)
 
     problem, weights = Problem(dense, frame, truth, units, free, ridge), values(result.weights)
     with np.errstate(all="ignore"):
