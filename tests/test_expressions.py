@@ -13,7 +13,8 @@ import ulterior
 from ulterior import InputError, Routes, World, fit, plan, what_if
 from ulterior.data.expressions import parse
 from ulterior.data.reader import Reader
-from ulterior.data.sources import Rows, Scope
+from ulterior.data.scope import Scope
+from ulterior.data.sources import Rows
 from ulterior.worlds.network.generators import city_tables
 
 LEAVES = st.sampled_from(["a", "b", "c", "1", "2.5", "0"])

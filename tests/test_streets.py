@@ -55,6 +55,9 @@ def test_a_car_park_that_nobody_uses_changes_nothing(town, run):
     assert parked.weights == pytest.approx(alone.weights, abs=1e-3)
     sized = fit(trips[:2000], links=pl.concat([links, more]), use=[*TRUTH, "link_size"])
     assert sized.converged and len(sized.loops()) == 12
+    both = {"preferences": {"better": [0, 2, 4], "worse": [1, 3, 5]}, "evidence": "both", "use": list(TRUTH)}
+    alone, parked = (fit(trips, links=table, **both) for table in (links, pl.concat([links, more])))
+    assert parked.converged and parked.weights == pytest.approx(alone.weights, abs=1e-3)
 
 
 @pytest.mark.parametrize("loss", ["a run of 8", "two in three"])

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ..data.reader import Reader
-from ..data.sources import Scope
+from ..data.scope import Scope
 from ..errors import InputError
 from ..kernels.jit import Array
 from ..options import Options

@@ -6,7 +6,7 @@ Consecutive recorded vertices a, b then weigh [M (I − qM)⁻¹][a, b], and eac
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -103,10 +103,14 @@ class TripEvaluation(Evaluation):
     trip_totals: Callable[[], Array]
     slope: Slope
     visits: Callable[[], Array]
+    _by_episode: Array | None = None
 
-    @cached_property
+    @property
     def by_episode(self) -> Array:
-        return self.trip_totals()
+        # Python 3.11's `cached_property` has one lock for all objects, and a worker in this process would wait on it.
+        if self._by_episode is None:
+            self._by_episode = self.trip_totals()
+        return self._by_episode
 
     def pullback(self, weights: Array | None = None, rough: float = 0.0) -> Slope:
         return self.slope if weights is None else self.reweighted(weights).pullback()

@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 import polars as pl
 
-from ..errors import InputError
+from ..errors import InputError, number_of
 from ..kernels.jit import Array, pointers
 from .design import Design
 from .formats import TableLike
@@ -131,7 +131,7 @@ def _noting_skips(episodes: Episodes, gaps: Array) -> Episodes:
     skips = np.flatnonzero(gaps > 1.5 * usual)
     if not len(skips):
         return episodes
-    where = episodes.error(skips[0] + 1, f"the step skips, here and {len(skips) - 1:,} more times.")
+    where = episodes.error(skips[0] + 1, f"the step skips, here and {number_of(len(skips) - 1, 'more time')}.")
     return episodes.noting(f"{where} Rows are taken as consecutive; split episodes where they are not.")
 
 
@@ -148,7 +148,10 @@ def _weighted(episodes: Episodes, may_skip: bool) -> Episodes:
         raise InputError(f"{table.name}: every weight is 0.")
     if not weights.all():
         rest = group(table.take(np.flatnonzero(np.repeat(weights, np.diff(episodes.starts)))), unit, may_skip)
-        return rest.noting(f"{np.count_nonzero(weights == 0):,} {unit}s have weight 0, and are left out.")
+        return rest.noting(
+            number_of(np.count_nonzero(weights == 0), f"{unit} has weight 0, and is", f"{unit}s have weight 0, and are")
+            + " left out."
+        )
     scale = float(np.average(sampling, weights=frequency)) if "weight" in roles else None
     person = labels = None
     if "person" in roles:

@@ -15,7 +15,8 @@ from ..kernels.jit import Array, in_parallel
 from ..machine import require_memory
 from .expressions import Levels, nearest, parse, split_name
 from .labels import find
-from .sources import NEXT, Featured, Scope
+from .scope import Scope
+from .sources import NEXT, Featured
 from .tables import key
 
 MOST_FEATURES = 1000

@@ -12,6 +12,7 @@ import polars as pl
 
 from ..errors import InputError, listing
 from ..kernels.jit import Array, gather, gather_into, in_place
+from .lookup import find_sorted
 
 # A spreadsheet runs text that starts like this, so CSV output puts an apostrophe in front.
 FORMULA = r"[=@\t\r]|[-+].*[A-DF-Za-df-z(=!]"
@@ -127,9 +128,7 @@ def find(values: pl.Series, labels: pl.Series) -> Array:
     if len(labels) == 0:
         return np.full(len(values), -1, np.int32)
     if labels.dtype == pl.Int64 and labels.is_sorted():
-        known, wanted = labels.to_numpy(), values.to_numpy()
-        places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
-        return np.where(known[places] == wanted, places, -1).astype(np.int32)
+        return find_sorted(values.to_numpy(), labels.to_numpy()).astype(np.int32)
     codes = pl.Series(np.arange(len(labels), dtype=np.int32))
     return values.replace_strict(labels, codes, default=-1).to_numpy(writable=True)
 

@@ -15,8 +15,9 @@ from ..models.objective import Evaluated, Objective
 from ..options import Progress
 from ..worlds.base import Demonstrations
 from .estimate import Diagnostics, Estimate, Estimator, Workings
-from .likelihood import LinearStart, draw_folds, noting_perfection
 from .newton import line_search
+from .resampling import draw_folds
+from .richer import LinearStart, noting_perfection
 
 DECAY = 6.0  # the precision of a Gaussian prior on each of a network's weights; less past 5,000 decisions
 RATES = (1e-2, 2e-3, 4e-4, 8e-5)

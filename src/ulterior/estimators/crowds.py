@@ -21,8 +21,8 @@ from .effects import climb_diagnostics, curvature_by_effect
 from .estimate import Estimate, Estimator, Workings
 from .inference import conclude
 from .lbfgs import lbfgs
-from .likelihood import draw_folds
 from .newton import maximise
+from .resampling import draw_folds
 
 MOST_STARTS = 40
 _TRIALS, _TRIAL_STEPS = 3, 40  # for a reward with effects

@@ -13,7 +13,8 @@ from ..rewards.tabular import TabularReward
 from ..worlds.base import Demonstrations
 from .estimate import Diagnostics, Estimate, Estimator, Workings
 from .lbfgs import Climb, lbfgs
-from .likelihood import LinearStart, draw_folds, noting_perfection
+from .resampling import draw_folds
+from .richer import LinearStart, noting_perfection
 
 PENALTIES = 10.0 ** np.arange(2.5, -2.1, -0.5)
 _FOLDS = 5

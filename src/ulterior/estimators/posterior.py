@@ -14,7 +14,8 @@ from ..options import Progress
 from ..worlds.base import Demonstrations
 from .estimate import Diagnostics, Estimate, Estimator, Uncertainty, Workings
 from .lbfgs import lbfgs
-from .likelihood import LinearStart, MaximumLikelihood
+from .likelihood import MaximumLikelihood
+from .richer import LinearStart
 
 LEAST_DRAWS, MOST_PARAMETERS = 100, 5000
 CHAINS = 4

@@ -20,7 +20,6 @@ from ..models.objective import Objective
 from ..options import Progress, quiet
 from ..worlds.base import Demonstrations
 from .estimate import Estimate, Estimator
-from .likelihood import draw_folds
 from .newton import maximise
 
 if TYPE_CHECKING:
@@ -177,6 +176,14 @@ class Bootstrap:
         if pieces is not None:
             estimate, uncertainty = _noting_pieces(estimate, "bootstrap", _PIECES), replace(uncertainty, pieces=_PIECES)
         return replace(estimate, uncertainty=uncertainty)
+
+
+def draw_folds(demos: Demonstrations, count: int, seed: int) -> Array:
+    """Each episode's fold, drawn at random for each person; episodes that do not count get −1."""
+    usable = demos.deciding_units
+    fold = np.full(len(demos.weights), -1)
+    fold[np.random.default_rng(seed).permutation(usable)] = np.arange(len(usable)) % count
+    return demos.design.by_episode(fold)
 
 
 def _fold(

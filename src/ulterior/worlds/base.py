@@ -158,6 +158,9 @@ class Demonstrations(ABC):
         """The same episodes under lower discounts, lowest first, where the likelihood has fewer peaks."""
         return ()
 
+    def _under_discounts_below(self, discount: float) -> list[Self]:
+        return [self.under({"discount": lower}) for lower in (0.5, 0.9, 0.99, 0.999) if lower < discount]
+
     def summed(self, make: Callable[["Demonstrations"], Any]) -> Summing | None:
         """If they lie in parts elsewhere, each with whole people: a way to add up over what `make` gives for each."""
         return None

@@ -123,6 +123,21 @@ class Preferences(Demonstrations):
 
         return both
 
+    def unseen_share(self) -> float:
+        return self.episodes.unseen_share() if self.with_choices else 0.0
+
+    def loop_finder(self) -> Any:
+        return self.episodes.loop_finder() if self.with_choices else None
+
+    def damped(self, loops: Any) -> Self:
+        episodes = self.episodes.damped(loops)
+        notes = (*self.notes, *episodes.notes[len(self.episodes.notes) :])
+        return replace(self, world=episodes.world, episodes=episodes, notes=notes)
+
+    @property
+    def further_parameters(self) -> int:
+        return self.episodes.further_parameters
+
     def accuracy(self, reward: Array) -> float:
         """The share of the comparisons that are no ties in which the better episode earns more."""
         earned, (better, worse, is_tie) = self.episodes.totals() @ reward, self.comparisons

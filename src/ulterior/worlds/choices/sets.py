@@ -11,7 +11,8 @@ from ...data.expressions import mentioned
 from ...data.features import Selection
 from ...data.labels import Ids, as_category, turnovers
 from ...data.lookup import places_in_runs
-from ...data.sources import BuiltIn, Rows, Source, condition
+from ...data.scope import condition
+from ...data.sources import BuiltIn, Rows, Source
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array

@@ -10,7 +10,8 @@ from ...data.episodes import DemosLike, read_demos
 from ...data.expressions import nearest
 from ...data.labels import Ids
 from ...data.reader import Reader
-from ...data.sources import Source, with_changes
+from ...data.scope import with_changes
+from ...data.sources import Source
 from ...data.tables import Table
 from ...errors import InputError
 from ...options import Options

@@ -10,7 +10,8 @@ import polars as pl
 
 from ...choice.projected import Projected
 from ...data.labels import as_category, find
-from ...data.sources import NEXT, BuiltIn, Source, condition, with_changes
+from ...data.scope import condition, with_changes
+from ...data.sources import NEXT, BuiltIn, Source
 from ...data.tables import Table, key
 from ...errors import InputError, listing
 from ...kernels.jit import Array

@@ -94,4 +94,4 @@ class Track(Demonstrations):
         return float(-self.weights[self.strides.episode] @ np.log(choices[cell_of]))
 
     def shortsighted(self) -> Sequence[Self]:
-        return [self.under({"discount": lower}) for lower in (0.5, 0.9, 0.99) if lower < self.world.discount]
+        return self._under_discounts_below(self.world.discount)

@@ -13,7 +13,8 @@ from ...data.episodes import DemosLike, read_demos
 from ...data.expressions import mentioned
 from ...data.labels import find
 from ...data.reader import Reader
-from ...data.sources import NEXT, Rows, with_changes
+from ...data.scope import with_changes
+from ...data.sources import NEXT, Rows
 from ...data.tables import Table, key
 from ...errors import InputError
 from ...kernels.jit import Array

@@ -12,7 +12,8 @@ from ...choice.ways import Routing
 from ...data.expressions import mentioned
 from ...data.labels import Ids, encode, find, labels_at
 from ...data.lookup import find_sorted
-from ...data.sources import ZERO, BuiltIn, Source, condition
+from ...data.scope import condition
+from ...data.sources import ZERO, BuiltIn, Source
 from ...data.tables import key
 from ...errors import InputError, listing
 from ...kernels.histories import Histories, histories

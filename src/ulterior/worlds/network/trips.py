@@ -15,7 +15,7 @@ from ...choice.losses import LONGEST, Expectation, LossyLikelihood, learned
 from ...choice.recursive import GAP, Shifted, TripLikelihood, recursive
 from ...choice.ways import Ways
 from ...data.tables import Table
-from ...errors import FitError, InputError
+from ...errors import FitError, InputError, number_of
 from ...kernels.jit import Array, ranges
 from ..base import Demonstrations, Parameters, Pilot, common_fields
 from ..starts import Starts
@@ -65,8 +65,8 @@ class OnStreets(Demonstrations):
 
     def damped(self, loops: Loops) -> Self:
         note = (
-            f"{len(loops.links):,} links in {len(loops.damping):,} clusters of short loops are damped, since they "
-            f"would have set the weights. {np.count_nonzero(loops.traversals):,} of the dampings were fitted to trips. "
+            f"{len(loops.links):,} links in {number_of(len(loops.damping), 'cluster')} of short loops are damped, "
+            f"since they would have set the weights. Dampings fitted to trips: {np.count_nonzero(loops.traversals):,}. "
             "The table 'loops' lists them."
         )
         return replace(self, world=self.world.alike(loops=loops), notes=(*self.notes, note))

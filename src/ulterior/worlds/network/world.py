@@ -16,7 +16,8 @@ from ...data.features import Selection
 from ...data.formats import TableLike
 from ...data.labels import as_category, find
 from ...data.reader import Names, Reader
-from ...data.sources import Rows, Source, condition, with_changes
+from ...data.scope import condition, with_changes
+from ...data.sources import Rows, Source
 from ...data.tables import Table, key
 from ...errors import InputError, listing
 from ...kernels.jit import Array

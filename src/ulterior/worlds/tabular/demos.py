@@ -27,8 +27,6 @@ from .log import CONTINUOUS, Log
 from .process import END, Process
 from .recounting import Recounting
 
-_LOWER_DISCOUNTS = (0.5, 0.9, 0.99, 0.999)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Demos(Demonstrations):
@@ -106,7 +104,7 @@ class Demos(Demonstrations):
         return float(total)
 
     def shortsighted(self) -> Sequence[Self]:
-        return [self.under({"discount": lower}) for lower in _LOWER_DISCOUNTS if lower < self.world.gamma]
+        return self._under_discounts_below(self.world.gamma)
 
     def relearning(self) -> Relearning:
         if not self.world.has_estimated_dynamics:
@@ -126,7 +124,9 @@ class Demos(Demonstrations):
         bounds = np.append(old.bounds[episode] + skipped, old.bounds[-1])
         pieces = {"labels": pl.Series(np.arange(len(episode))), "weights": self.weights[episode], "design": Design()}
         entry = skipped + (0 if self.entry is None else self.entry[episode])
-        return replace(self, decisions=replace(old, bounds=bounds), entry=entry, **pieces)  # type: ignore[arg-type]
+        first = old.state[np.minimum(bounds[:-1], len(old.state) - 1)]
+        pieces |= {"first": first, "ended": self.ended[episode] & (piece == count - 1), "entry": entry, "rows": None}
+        return replace(self, decisions=replace(old, bounds=bounds), **pieces)  # type: ignore[arg-type]
 
     def unseen_share(self) -> float:
         pair, past = self.decisions.pair, self.world.past

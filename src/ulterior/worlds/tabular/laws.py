@@ -10,7 +10,8 @@ import polars as pl
 
 from ...data.expressions import Levels, nearest, parse
 from ...data.labels import Label, labels_at
-from ...data.sources import NEXT, Scope
+from ...data.scope import Scope
+from ...data.sources import NEXT
 from ...data.tables import key
 from ...errors import InputError
 from ...kernels.interning import Interner

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...data.sources import Scope, condition
+from ...data.scope import Scope, condition
 from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.dynamics import Dynamics

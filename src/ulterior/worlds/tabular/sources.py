@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from ...data.labels import union
-from ...data.sources import ABSENT, Source, with_changes
+from ...data.scope import with_changes
+from ...data.sources import ABSENT, Source
 from ...data.tables import Table
 from ...errors import InputError, listing, number_of
 from ...kernels.jit import Array

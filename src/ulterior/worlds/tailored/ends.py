@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.expressions import Levels, parse
-from ...data.sources import BuiltIn, Featured, Scope, Source
+from ...data.scope import Scope
+from ...data.sources import BuiltIn, Featured, Source
 from ...data.tables import key
 from ...errors import InputError
 from ...kernels.jit import Array

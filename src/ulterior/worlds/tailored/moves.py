@@ -17,6 +17,7 @@ from ...data.tables import Table, key
 from ...kernels.jit import Array
 from ..base import BaseWorld
 from ..network.streets import Streets
+from ..wrapping import WrappingWorld
 from .ends import DESTINATION, LINK_SIZE, Occasions, numbers, own_features
 
 _SMALL = 2_000_000  # arcs in all of the corridors, up to which each is the whole graph
@@ -29,7 +30,7 @@ def _column(text: str) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TailoredMoves(BaseWorld):
+class TailoredMoves(WrappingWorld):
     """Each stand-in is a copy of the first move on which one own feature is 1, and a last copy has none.
 
     So a linear reward's excess on a stand-in over that last copy is the feature's weight.
@@ -111,10 +112,6 @@ class TailoredMoves(BaseWorld):
 
     def same_moves(self, new: BaseWorld) -> Array:
         return np.append(self.base.same_moves(cast(Self, new).base), np.arange(self.base.moves, self.moves))
-
-    @property
-    def plain(self) -> BaseWorld:
-        return self.base
 
     @property
     def hints(self) -> Mapping[str, float]:

@@ -5,17 +5,16 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-import polars as pl
 
 from ...choice.base import Choice, Likelihood
 from ...choice.recursive import Shifted
 from ...choice.tailored import CorridorLikelihood, to_the_end
-from ...errors import InputError
+from ...errors import InputError, number_of
 from ...kernels.jit import Array
-from ..base import Demonstrations, common_fields
+from ..base import common_fields
 from ..network.records import Records
 from ..network.trips import OnStreets
-from ..starts import Starts
+from ..wrapping import WrappingDemos
 from .moves import TailoredMoves
 
 _MOST_GAPS = 0.01  # the share of steps that may be filled in
@@ -32,7 +31,7 @@ def records_likelihood(world: TailoredMoves, records: Records, recording: Array 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TailoredTrips(Demonstrations):
+class TailoredTrips(WrappingDemos):
     world: TailoredMoves
     whole: OnStreets  # with no gaps
     recording: Array  # by trip: the log chance of losing just the places that were filled in
@@ -48,7 +47,10 @@ class TailoredTrips(Demonstrations):
                 f"of the destination need whole routes, and fill in at most {_MOST_GAPS:.0%}. Leave those terms out."
             )
         if trips.gaps:
-            notes = (*trips.notes, f"{trips.gaps:,} gaps are filled by the best ways under the plain model.")
+            notes = (
+                *trips.notes,
+                f"{number_of(trips.gaps, 'gap is', 'gaps are')} filled by the best ways under the plain model.",
+            )
             trips = replace(trips.filled(world.by_arc(trips.starts().unit, world.guide)), notes=notes)
             lost, kept = trips.lengths - lengths, np.maximum(lengths - 1, 0)
             chance = trips.weights @ lost / (trips.weights @ (lost + kept))
@@ -58,23 +60,12 @@ class TailoredTrips(Demonstrations):
         )
 
     @property
-    def lengths(self) -> Array:
-        return self.whole.lengths
-
-    @property
     def digest(self) -> int:
         return self.recorded
 
     @property
-    def irregularities(self) -> pl.DataFrame | None:
-        return self.whole.irregularities
-
-    @property
     def further_parameters(self) -> int:
         return self.whole.further_parameters + bool(self.recording.any())
-
-    def starts(self) -> Starts:
-        return self.whole.weighted(self.weights).starts()
 
     def take(self, episodes: Array) -> Self:
         return replace(self._taken(episodes), whole=self.whole.take(episodes), recording=self.recording[episodes])
@@ -101,7 +92,9 @@ class TailoredTrips(Demonstrations):
         return self._kept[0]
 
     def uniform_log_likelihood(self) -> float | None:
-        return self.whole.weighted(self.weights).uniform_log_likelihood()
+        """It too has the chance of the gaps, so that the two can be compared."""
+        uniform = super().uniform_log_likelihood()
+        return None if uniform is None else uniform + float(self.weights @ self.recording)
 
     @property
     def tolerance(self) -> float:

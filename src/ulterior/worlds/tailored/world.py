@@ -11,14 +11,13 @@ from ...data.episodes import DemosLike
 from ...data.expressions import mentioned, parse
 from ...data.features import Selection, finite_weight, read_items
 from ...data.reader import Reader
-from ...data.tables import Table, key
+from ...data.tables import key
 from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened
+from ..base import BaseWorld, Behaviour, Demonstrations, Learned
 from ..network.streets import Streets
 from ..network.trips import OnStreets, Trips
-from ..starts import Starts
 from .ends import is_own
 from .moves import TailoredMoves, uses_link_size
 from .routes import TailoredBehaviour
@@ -33,9 +32,6 @@ class Tailored(TailoredMoves):
         """They come in a world of their own, so that their corridors are checked."""
         return TailoredTrips.of(cast(Trips, self.base.read(source, reader, held_out)), replace(self))
 
-    def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
-        return self.base.open(source, options, reader)
-
     def behaviour(self, learned: Learned) -> Behaviour:
         return TailoredBehaviour(self, learned)
 
@@ -48,18 +44,9 @@ class Tailored(TailoredMoves):
     def changed(self, options: Options, reader: Reader) -> BaseWorld:
         return self.over(self.base.changed(options, reader))
 
-    def congested(self, laws: Mapping[str, str], flows: Array) -> BaseWorld:
-        return self.over(self.base.congested(laws, flows))
-
     def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
         same = isinstance(new, Tailored) and (new.own, new.nests, new.guide) == (self.own, self.nests, self.guide)
         return (cast(Tailored, new) if same else self).over(self.base.adopt(new.plain, selection))
-
-    def carry(self, starts: Starts, new: BaseWorld) -> Starts:
-        return self.base.carry(starts, new.plain)
-
-    def demand_table(self, source: object, reader: Reader) -> Table:
-        return self.base.demand_table(source, reader)
 
     def within(self, larger: BaseWorld, rules: tuple[Choice, Choice]) -> bool:
         return (
@@ -72,18 +59,8 @@ class Tailored(TailoredMoves):
     def shaping(self) -> sp.csr_array:
         raise InputError("There is no distance between rewards that differ from trip to trip, or are nested.")
 
-    @property
-    def has_map(self) -> bool:
-        return self.base.has_map
-
     def draw(self, ax: "Axes", reward: Array) -> None:
         self.base.draw(ax, reward[: self.base.moves])
-
-    def draw_table(self, ax: "Axes", table: Table, column: str | None) -> None:
-        self.base.draw_table(ax, table, column)
-
-    def geojson(self, table: Table) -> dict[str, object]:
-        return self.base.geojson(table)
 
 
 class Tailoring(NamedTuple):

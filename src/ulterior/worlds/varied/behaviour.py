@@ -60,9 +60,7 @@ class VariedBehaviour(Behaviour):
 
     def draw(self, ax: "Axes") -> None:
         """The mean reward of the fitted episodes."""
-        weights = self.learned.starts.weights
-        shares = [weights[episodes] @ shares for episodes, shares in self.world.contexts.members]
-        self._part(shares @ self._rewards / weights.sum()).draw(ax)
+        self._part(self.world.mean_reward(self._rewards, self.learned.starts.weights)).draw(ax)
 
     def loops(self) -> pl.DataFrame:
         return self._part(self._rewards[0]).loops()

@@ -11,7 +11,8 @@ from ...choice.contexts import Members
 from ...data.expressions import Expression, Levels, parse, part_name
 from ...data.features import Selection
 from ...data.labels import labels_at
-from ...data.sources import Rows, Scope
+from ...data.scope import Scope
+from ...data.sources import Rows
 from ...data.tables import Table
 from ...errors import InputError, listing
 from ...kernels.jit import Array

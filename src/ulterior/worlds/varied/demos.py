@@ -6,23 +6,20 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 import scipy.sparse as sp
 
 from ...choice.base import Choice, Contest, Likelihood
 from ...choice.contexts import ContextLikelihood
-from ...data.tables import Table
 from ...errors import InputError
 from ...kernels.jit import Array
 from ..base import Demonstrations, Parameters, Relearning, common_fields
-from ..starts import Starts
+from ..wrapping import WrappingDemos
 from .moves import VariedMoves
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class VariedDemos(Demonstrations):
+class VariedDemos(WrappingDemos):
     world: VariedMoves
-    whole: Demonstrations  # in the base world
 
     @classmethod
     def of(cls, whole: Demonstrations, world: VariedMoves) -> Self:
@@ -42,19 +39,12 @@ class VariedDemos(Demonstrations):
         return [taken[id(episodes)] for episodes, _ in members]
 
     @property
-    def lengths(self) -> Array:
-        return self.whole.lengths
-
-    @property
     def digest(self) -> int:
         return self.whole.digest
 
     @property
     def gaps(self) -> int:
         return self.whole.gaps
-
-    def starts(self) -> Starts:
-        return self.whole.weighted(self.weights).starts()
 
     def totals(self) -> sp.csr_array:
         whole, size = self.whole.totals(), len(self.weights)
@@ -65,18 +55,12 @@ class VariedDemos(Demonstrations):
         moves, count = self.world.base.moves, self.world.count
         return np.concatenate([i * moves + part.moves_made()[:: 1 + count // 4] for i, part in enumerate(self.parts)])
 
-    def attributes(self, names: Sequence[str]) -> Table:
-        return self.whole.attributes(names)
-
     def choice(self, rule: str) -> Choice:
         return self.whole.choice(rule)
 
     def likelihood(self, choice: Choice) -> Likelihood:
         parts = [part.likelihood(choice) for part in self.parts]
         return ContextLikelihood(parts, self.world.contexts.members, self.world.base.moves)
-
-    def uniform_log_likelihood(self) -> float | None:
-        return self.whole.weighted(self.weights).uniform_log_likelihood()
 
     def under(self, parameters: Parameters) -> Self:
         return self._of(self.whole.under(parameters))
@@ -91,10 +75,6 @@ class VariedDemos(Demonstrations):
     def unseen_share(self) -> float:
         return self.whole.unseen_share()
 
-    @property
-    def irregularities(self) -> pl.DataFrame | None:
-        return self.whole.irregularities
-
     def loop_finder(self) -> Any:
         return self.whole.loop_finder()
 
@@ -103,14 +83,8 @@ class VariedDemos(Demonstrations):
         return replace(self._of(whole), notes=whole.notes)
 
     def revised(self, reward: Array, parameters: Parameters) -> Self | None:
-        """Under the mean reward."""
-        shares = np.array([self.weights[episodes] @ shares for episodes, shares in self.world.contexts.members])
-        whole = self.whole.revised(shares @ reward.reshape(len(shares), -1) / shares.sum(), parameters)
+        whole = self.whole.revised(self.world.mean_reward(reward, self.weights), parameters)
         return None if whole is None else self._of(whole)
-
-    @property
-    def further_parameters(self) -> int:
-        return self.whole.further_parameters
 
     @property
     def tolerance(self) -> float:

@@ -14,11 +14,12 @@ from ...errors import number_of
 from ...kernels.jit import Array
 from ...machine import require_memory
 from ..base import BaseWorld, Parameters
+from ..wrapping import WrappingWorld
 from .contexts import Contexts, contexts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class VariedMoves(BaseWorld):
+class VariedMoves(WrappingWorld):
     base: BaseWorld
     attributes: Table  # a row for each episode
     pieces: tuple[str, ...]  # of expressions: those that the attributes settle
@@ -42,6 +43,11 @@ class VariedMoves(BaseWorld):
     @property
     def count(self) -> int:
         return len(self.contexts.members)
+
+    def mean_reward(self, reward: Array, weights: Array) -> Array:
+        """By move of the base world, over episodes with these weights."""
+        shares = np.array([weights[episodes] @ shares for episodes, shares in self.contexts.members])
+        return shares @ reward.reshape(self.count, -1) / shares.sum()
 
     @property
     def moves(self) -> int:
@@ -100,10 +106,6 @@ class VariedMoves(BaseWorld):
 
     def effective(self, features: Array) -> Array:
         return np.hstack([self.base.effective(part) for part in np.split(features, self.count, axis=1)])
-
-    @property
-    def plain(self) -> BaseWorld:
-        return self.base.plain
 
     @property
     def endless(self) -> bool:

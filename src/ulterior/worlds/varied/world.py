@@ -1,6 +1,6 @@
 """A world whose reward depends on attributes of the episodes, as the layers above see it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -12,12 +12,13 @@ from ...data.expressions import parse
 from ...data.features import Selection, read_items
 from ...data.labels import Ids
 from ...data.reader import Reader
-from ...data.sources import NEXT, Rows, Source, with_changes
+from ...data.scope import with_changes
+from ...data.sources import NEXT, Rows, Source
 from ...data.tables import Table, key
 from ...errors import InputError
 from ...kernels.jit import Array
 from ...options import Options
-from ..base import BaseWorld, Behaviour, Demonstrations, Learned, Opened
+from ..base import BaseWorld, Behaviour, Demonstrations, Learned
 from ..starts import Starts
 from .behaviour import VariedBehaviour
 from .contexts import settled_pieces
@@ -37,9 +38,6 @@ class Varied(VariedMoves):
         assert whole.rows is not None
         attributes = _attributes(whole.rows, self.attributes.frame.columns, self.categories)
         return VariedDemos.of(whole, replace(self, base=whole.world, attributes=attributes))
-
-    def open(self, source: DemosLike, options: Options, reader: Reader) -> Opened:
-        return self.base.open(source, options, reader)
 
     def behaviour(self, learned: Learned) -> Behaviour:
         return VariedBehaviour(self, learned)
@@ -65,9 +63,6 @@ class Varied(VariedMoves):
             world = self.over(self.base.changed(options.replacing(set=rest or None), reader))
         return replace(world, attributes=with_changes(rows, rows.sources, of_people)[0].table) if of_people else world
 
-    def congested(self, laws: Mapping[str, str], flows: Array) -> BaseWorld:
-        return self.over(self.base.congested(laws, flows))
-
     def adopt(self, new: BaseWorld, selection: Selection) -> BaseWorld:
         base = self.base.adopt(new.base if isinstance(new, Varied) else new, selection)
         return (new if isinstance(new, Varied) else self).over(base)
@@ -75,10 +70,7 @@ class Varied(VariedMoves):
     def carry(self, starts: Starts, new: BaseWorld) -> Starts:
         if len(cast(Varied, new).attributes) != len(starts.weights):
             raise InputError("That world has the attributes of other episodes. Give the world without them.")
-        return self.base.carry(starts, new.plain)
-
-    def differences(self, new: BaseWorld) -> list[str]:
-        return self.base.differences(new.plain)
+        return super().carry(starts, new)
 
     def shaping(self) -> sp.csr_array:
         if self.count > 1:
@@ -87,18 +79,8 @@ class Varied(VariedMoves):
             )
         return self.base.shaping()
 
-    @property
-    def has_map(self) -> bool:
-        return self.base.has_map
-
     def draw(self, ax: "Axes", reward: Array) -> None:
         self.base.draw(ax, reward.reshape(self.count, -1).mean(axis=0))
-
-    def draw_table(self, ax: "Axes", table: Table, column: str | None) -> None:
-        self.base.draw_table(ax, table, column)
-
-    def geojson(self, table: Table) -> dict[str, object]:
-        return self.base.geojson(table)
 
 
 def _attributes(episodes: Episodes, names: Sequence[str], categories: Sequence[str]) -> Table:
