@@ -84,7 +84,7 @@ def test_margin_methods_get_intervals_from_the_bootstrap(grid):
 
 
 def test_folds_equal_fitting_and_scoring_by_hand(grid):
-    from ulterior.estimators.richer import draw_folds
+    from ulterior.estimators.resampling import draw_folds
 
     world, _, demos = grid
     result = fit(demos, world, folds=4)

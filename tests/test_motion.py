@@ -249,7 +249,7 @@ def test_folds_estimate_dynamics_from_their_own_episodes():
     study = scattered(5, states=300)._replace(truth={"f0": 0.7, "f1": 0.0})
     inputs = study.inputs(study.draw(0))
     result = fit(**inputs, folds=2)
-    from ulterior.estimators.richer import draw_folds
+    from ulterior.estimators.resampling import draw_folds
 
     fold = draw_folds(result.read(inputs["demos"]), 2, 0)
     held, rest = (inputs["demos"].filter(pl.col("episode").is_in(np.flatnonzero(fold == k))) for k in (0, 1))

@@ -83,7 +83,7 @@ class _Newton(Generic[P]):
         self.mass = demos.mass
         self.unit = demos.mean_weight
         # A large study stops within 0.003 of a standard error. A small one goes on, to tell a peak from a runaway.
-        self.tolerance = self.unit * float(np.clip(2e-24 * (self.mass / self.unit) ** 4, 1e-15, 1e-5))
+        self.tolerance = self.unit * float(np.clip(1e-21 * (self.mass / self.unit) ** 3, 1e-15, 1e-5))
         self.iterations = taken
         self.rough = surface.roughest
 

@@ -36,10 +36,14 @@ class _Known(NamedTuple):
     derivatives: Derivatives
 
 
-def _is_near(known: _Known, point: Array, mass: float) -> bool:
-    """Whether a last step is so short that it changes no standard error before its fifth digit."""
+def _is_near(known: _Known, point: Array, demos: Demonstrations) -> bool:
+    """Whether a last step is too short to measure again for.
+
+    At a million decisions it may change the errors in their fifth digit. Fewer are cheaper, and are held to more.
+    """
     step = point - known.point
-    return bool(np.abs(step).max(initial=0) < 1e-4 and abs(step @ known.derivatives.information @ step) < 1e-10 * mass)
+    gain = abs(step @ known.derivatives.information @ step)
+    return bool(np.abs(step).max(initial=0) < 1e-4 and gain <= 1e-16 * demos.mass**2 / demos.mean_weight)
 
 
 class Differences:
@@ -71,7 +75,7 @@ class Differences:
         gradient = here[0]
         if exact:
             known = self._exact
-            if known is None or known.weights is not demos.weights or not _is_near(known, point, demos.mass):
+            if known is None or known.weights is not demos.weights or not _is_near(known, point, demos):
                 known = self._exact = _Known(point, demos.weights, _measured(probe, point, here, demos, self._precise))
             derivatives = known.derivatives._replace(gradient=gradient)
         else:
