@@ -1,6 +1,7 @@
 """Networks, against the best known method: one sparse LU, then two solves for each destination."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from scipy.sparse.linalg import splu
 import ulterior
 from ulterior.data.features import Features
 from ulterior.data.reader import Reader
+from ulterior.kernels.elimination import Elimination
 from ulterior.worlds.network.tntp import read_table
 
 TRUTH = {"free_flow_time": -1.0, "link_constant": -0.6, "left_turn": -0.5, "u_turn": -4.0}
@@ -171,7 +173,8 @@ def million_files():
 
 
 def gradients():
-    """10,000 trips: the network, its features, a gradient's seconds, a fit's with errors, and their ratio.
+    """10,000 trips: the network, its features, a gradient's seconds, a fit's with errors, their ratio, and the
+    number of times that the fit factorised the whole network.
 
     Both start from a network whose ordering is known. The fit also reads the trips and works out the features.
     """
@@ -190,9 +193,11 @@ def gradients():
     ):
         trips, reward = trips_on(network, 10_000, truth=truth)
         gradient = gradient_seconds(network, trips, reward)[0]
-        whole, result = timed(lambda: ulterior.fit(trips, network, use=list(truth)))
-        assert result.converged
-        report(name, len(truth), gradient, whole, whole / gradient)
+        with mock.patch.object(Elimination, "factorise", autospec=True, side_effect=Elimination.factorise) as calls:
+            assert ulterior.fit(trips, network, use=list(truth)).converged
+        count = sum(call.args[0].plan is network.routing("link").plan for call in calls.mock_calls)
+        whole = timed(lambda: ulterior.fit(trips, network, use=list(truth)), 2)[0]
+        report(name, len(truth), gradient, whole, whole / gradient, count)
 
 
 def borlange():

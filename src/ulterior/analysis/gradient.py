@@ -10,7 +10,7 @@ from ..choice.base import LIKELIHOODS
 from ..data.episodes import DemosLike
 from ..data.reader import Names, Reader
 from ..errors import InputError, needs_extra
-from ..kernels.jit import Array
+from ..kernels.jit import Array, single_threaded_blas
 from ..kernels.perceptron import Tensor
 from ..options import Options
 from ..worlds.base import BaseWorld, as_world
@@ -64,10 +64,11 @@ class LogLikelihood:
                 f"The reward has shape {np.shape(reward)}; "
                 f"it needs one value for each of the {self.world.moves} rows of `world.pairs`."
             )
-        evaluation = self._likelihood.evaluate(self.world.as_reward(reward), self._parameters, self._weights)
-        if evaluation is None:
-            return -np.inf, np.zeros(self.world.moves)
-        return evaluation.total, evaluation.pullback().by_reward
+        with single_threaded_blas():
+            evaluation = self._likelihood.evaluate(self.world.as_reward(reward), self._parameters, self._weights)
+            if evaluation is None:
+                return -np.inf, np.zeros(self.world.moves)
+            return evaluation.total, evaluation.pullback().by_reward
 
     def jax(self) -> Callable[[Tensor], Tensor]:
         """The log-likelihood for JAX.

@@ -5,8 +5,8 @@ An evaluation brings back a total and a gradient. Each trip's own likelihood com
 
 import uuid
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from functools import cache, partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from ..kernels.jit import Array
 from .base import Evaluation, Likelihood, Peaks, Slope
 from .recursive import TripEvaluation
 
-T = TypeVar("T")
-
 
 class _Question(NamedTuple):
     token: str
@@ -24,13 +22,8 @@ class _Question(NamedTuple):
     parameters: Array
 
 
-def _known(answer: T | None) -> T:
-    assert answer is not None  # The same question had a finite answer before.
-    return answer
-
-
 class _Desk:
-    """One part's likelihood on its worker, and its last evaluation, about which more may be asked."""
+    """One part's likelihood on its worker, and its last evaluation, whose episodes may yet be asked about."""
 
     def __init__(self, likelihood: Likelihood, size: int) -> None:
         self.likelihood = likelihood
@@ -40,25 +33,18 @@ class _Desk:
     def traits(self) -> tuple[Peaks, bool]:
         return self.likelihood.peaks, self.likelihood.is_precise
 
-    def _evaluation(self, question: _Question, weights: Array) -> Evaluation | None:
-        token, evaluation = self._last
-        if token != question.token or evaluation is None:
-            evaluation = self.likelihood.evaluate(question.reward, question.parameters, weights)
-        elif weights is not self._none:
-            evaluation = evaluation.reweighted(weights)
+    def sums(self, weights: Array, *, question: _Question) -> tuple[float, Array, Array, Array] | None:
+        """The total, the visits, and the two parts of the gradient."""
+        evaluation = self.likelihood.evaluate(question.reward, question.parameters, weights)
         self._last = question.token, evaluation
-        return evaluation
-
-    def slope(self, weights: Array, *, question: _Question) -> tuple[float, Array, Array] | None:
-        evaluation = self._evaluation(question, weights)
-        return None if evaluation is None else (evaluation.total, *evaluation.pullback())
-
-    def visits(self, weights: Array, *, question: _Question) -> tuple[Array] | None:
-        evaluation = self._evaluation(question, weights)
-        return None if evaluation is None else (evaluation.tally().by_move(len(question.reward)),)
+        if evaluation is None:
+            return None
+        return evaluation.total, evaluation.tally().by_move(len(question.reward)), *evaluation.pullback()
 
     def by_episode(self, *, question: _Question) -> Array | None:
-        evaluation = self._evaluation(question, self._none)
+        token, evaluation = self._last
+        if token != question.token:
+            evaluation = self.likelihood.evaluate(question.reward, question.parameters, self._none)
         return None if evaluation is None else evaluation.by_episode
 
 
@@ -83,23 +69,21 @@ class ShardedLikelihood(Likelihood):
         parts = self.desks.each(partial(_Desk.by_episode, question=question))
         return None if any(part is None for part in parts) else np.concatenate(parts)  # type: ignore[arg-type]
 
-    def _total(self, use: Callable[..., Any], question: _Question, weights: Array) -> Any:
-        return self.desks.total(partial(use, question=question), self._held(weights))
-
     def evaluate(self, reward: Array, parameters: Array, weights: Array, rough: float = 0.0) -> Evaluation | None:
         question = _Question(uuid.uuid4().hex, reward, parameters)
-        by_episode = None if weights.any() else self._by_episode(question)
+        by_episode = cache(partial(self._by_episode, question))
         if weights.any():
-            sums = self._total(_Desk.slope, question, weights)
+            sums = self.desks.total(partial(_Desk.sums, question=question), self._held(weights))
         else:  # Each trip's likelihood is all that is wanted.
-            sums = None if by_episode is None else (0.0, 0 * reward, 0 * parameters)
+            sums = None if by_episode() is None else (0.0, 0 * reward, 0 * reward, 0 * parameters)
         if sums is None:
             return None
+        total, visits, by_reward, by_parameter = sums
         return TripEvaluation(
             again=partial(self.evaluate, reward, parameters),
             weights=weights,
-            total=sums[0],
-            trip_totals=lambda: _known(self._by_episode(question) if by_episode is None else by_episode),
-            slope=Slope(*sums[1:]),
-            visits=lambda: _known(self._total(_Desk.visits, question, weights))[0],
+            total=total,
+            trip_totals=cast(Callable[[], Array], by_episode),  # The weights do not bear on whether it is finite.
+            slope=Slope(by_reward, by_parameter),
+            visits=lambda: visits,
         )

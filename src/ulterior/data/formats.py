@@ -234,6 +234,10 @@ def _in_every(marks: Iterable[pl.Series]) -> np.ndarray:
     return np.logical_and.reduce([mark.fill_null(False).to_numpy() for mark in marks])
 
 
+def _holds(frame: pl.DataFrame, text: str) -> bool:
+    return any(frame.lazy().select((pl.all() == text).any()).collect().row(0))
+
+
 def _without_filler(table: Table) -> Table:
     """Drop wholly empty rows, and the header where it stands again because files were joined."""
     frame = table.frame
@@ -246,7 +250,7 @@ def _without_filler(table: Table) -> Table:
             column.str.strip_chars().fill_null("") == "" if text else column.is_null()
             for column, text in zip(frame, is_text, strict=True)
         )
-    if all(is_text) and (table.header or frame.width > 1) and any((column == last.name).any() for column in frame):
+    if all(is_text) and (table.header or frame.width > 1) and _holds(frame, last.name):
         cells = [column.str.strip_chars("\ufeff '").str.to_lowercase() for column in frame]
         names = [name.lower() for name in frame.columns]
         headers = _in_every(column.is_in(names) for column in cells)

@@ -74,13 +74,14 @@ def _encode_digits(text: pl.Series) -> Ids | None:
     """As integers, if they print as the very same text. Any other spelling is longer: 007 is not 7."""
     if not all(value is None or value.lstrip("-").isdigit() for value in text.head(20)):
         return None
-    column = pl.col("text")
-    integers = pl.LazyFrame({"text": text}).select(column.cast(pl.Int64, strict=False)).collect().to_series()
+    frame, sizes = pl.LazyFrame({"text": text}), pl.col("text").str.len_bytes()
+    longest, written = frame.select(sizes.max(), total=sizes.cast(pl.UInt64).sum()).collect().row(0)
+    kind = pl.Int32 if (longest or 0) < 10 else pl.Int64  # Fresh memory costs as much as the parsing.
+    integers = frame.cast(kind, strict=False).collect().to_series()
     if integers.null_count() > text.null_count():
         return None
     ids = _encode_integers(integers)
     printed = np.append(ids.labels.cast(pl.String).str.len_bytes().to_numpy(), 0).astype(np.uint8)
-    written = pl.LazyFrame({"text": text}).select(column.str.len_bytes().cast(pl.UInt64).sum()).collect().item()
     return ids if gather(printed, ids.codes).sum() == written else None
 
 

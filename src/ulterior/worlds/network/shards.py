@@ -111,6 +111,7 @@ def _undamped(trips: Trips) -> Likelihood:
     """The parts that one thread works on share a factorisation's memory and, for one reward, its work."""
     likelihood = trips.undamped()
     assert isinstance(likelihood, TripLikelihood | LossyLikelihood)
+    _ = likelihood.routing.plan  # Now, while the others make theirs, and not after one has run the pilot.
     likelihood.paths = vars(likelihood.routing).setdefault("_shared_paths", likelihood.paths)
     return likelihood
 

@@ -193,7 +193,7 @@ class _Indexer:
             self.decides[episodes.last[closing]] = False
             self.state, self.following = self.state[self.decides], self.following[self.decides]
             self.action = None if self.action is None else self.action[self.decides]
-        if not self.lengths @ episodes.weights:
+        if not episodes.weights[self.lengths > 0].any():
             raise InputError(f"{episodes.table.name} holds no decision: every episode is a single state.")
 
     def _refuse_unknown_states(self) -> None:
