@@ -52,7 +52,7 @@ def _from_pilot(objective: Objective) -> Iterator[Array]:
     with suppress(FitError):
         optimum = climb(small, 60, loose=True)
         if optimum.converged:
-            information = small.derivatives(optimum.position).information * (demos.mass / pilot.mass)
+            information = small.derivatives(optimum.position).information * demos.mass / (pilot.mass * pilot.depth)
             for size in (1.0, 1.1, 1.3):  # A loop elsewhere may call for higher costs.
                 objective.expect(information)
                 yield size * optimum.point

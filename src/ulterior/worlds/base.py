@@ -223,6 +223,7 @@ class Pilot(Demonstrations):
     """A part of some demonstrations, from whose peak their fit starts. Its likelihood sees only some of the moves."""
 
     moves: Array
+    depth: float  # how much one of its decisions says of the weights, as a share of what one of the whole's does
 
 
 class Learned(NamedTuple):

@@ -93,6 +93,7 @@ def pilot_of(records: Records, weights: Array) -> Pilot | None:
         labels=pl.Series(trips[::every]),
         weights=weights[trips[::every]],
         moves=moves,
+        depth=1.0 if routing.plan is None else 0.5,  # A district misses the choices between far-apart routes.
         routing=smaller,
         ways=ways.only(arcs.astype(np.int32), np.append(0, np.cumsum(lengths))),
     )
