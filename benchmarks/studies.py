@@ -46,7 +46,7 @@ def studies():
     use = "km,link_constant,left_turn,right_turn"
     yield "athens", files("athens", **streets) | {"use": use}, [{"use": f"{use},time_step*km"}]
     yield "beijing", files("beijing", **streets) | {"use": "length,link_constant"}, []
-    yield "geolife", files("geolife", demos="trips", links="links") | {"use": "length,link_constant"}, []
+    yield "geolife", files("geolife", demos="trips", links="links") | {"use": "km,link_constant"}, []
     wikispeedia = files("wikispeedia", demos="trips.parquet", links="links.parquet")
     yield "wikispeedia", wikispeedia | {"use": "log_in_degree,link_constant"}, []
 

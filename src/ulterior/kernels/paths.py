@@ -15,7 +15,7 @@ from .jit import Array, cores, in_parallel, in_place, pointers, ranges
 from .lanes import put, row
 from .series import Series
 
-_RANGE = 1e250  # Plain sums further than this from 1 may have lost terms, and are redone in logarithms.
+_RANGE = 1e280  # Plain sums further than this from 1 may have lost terms, and are redone in logarithms.
 
 
 @dataclass(frozen=True, eq=False)
