@@ -1,23 +1,22 @@
-"""Trips that lie in parts on a Dask cluster's workers."""
+"""Trips that lie in parts on a Dask cluster's workers, as the client sees them."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from ... import cluster
 from ...choice.base import Contest, Likelihood
-from ...choice.losses import Expectation, LossyLikelihood
-from ...choice.recursive import TripLikelihood
+from ...choice.losses import Expectation
 from ...choice.sharded import ShardedLikelihood
 from ...data.design import Design
 from ...data.episodes import DemosLike, Episodes, read_demos
-from ...data.formats import parquet_parts, read_part
+from ...data.formats import parquet_parts
 from ...data.labels import encode
 from ...data.reader import Reader
 from ...data.tables import Table
@@ -25,120 +24,18 @@ from ...errors import InputError
 from ...kernels.jit import Array
 from ..base import Demonstrations, Pilot, Summing
 from ..starts import Starts
+from . import workers
 from .records import Records
 from .streets import Streets
 from .trips import OnStreets, Trips
+from .workers import Facts, File
 
 
-@dataclass(frozen=True)
-class _File:
-    folder: Path
-    path: Path
-
-    def read(self, reader: Reader, rows: int | None = None) -> Table:
-        return read_demos(Table(str(self.path), read_part(self.folder, self.path, rows)), reader, "trip", ())
-
-
-class _Facts(NamedTuple):
-    """What comes back of a part's trips, once."""
-
-    labels: pl.Series
-    lengths: Array
-    starts: Starts
-    log_choices: Array
-    moves_made: Array
-    gaps: int
-    digest: int
-    notes: tuple[str, ...]
-    design: Design
-    irregular: pl.DataFrame | None
-    rows: Episodes | None
-
-
-# What follows runs on the workers.
-
-
-def _read(network: Streets, reader: Reader, drop_invalid: bool, source: _File | Table) -> Trips:
-    table = source.read(reader) if isinstance(source, _File) else source
-    return Trips.read(table, network, drop_invalid=drop_invalid)
-
-
-def _attribute_rows(episodes: Episodes) -> Episodes | None:
-    """Each trip's first row, without its place. A row more shows each column that changes to be no attribute."""
-    columns = episodes.table.other_than("trip", "link", "node", "step")
-    if not columns:
-        return None
-    changes = [np.flatnonzero(episodes.changes(column))[:1] for column in columns]
-    rows = np.union1d(episodes.first, np.concatenate(changes))
-    table = episodes.table.take(rows).without("trip", "link", "node")
-    if "step" not in table:
-        table = table.with_columns(
-            step=pl.Series(rows - episodes.first[np.searchsorted(episodes.first, rows, "right") - 1])
-        )
-    return replace(episodes, table=table, starts=np.searchsorted(rows, episodes.starts), steps=None)
-
-
-def _facts(trips: Trips) -> _Facts:
-    return _Facts(
-        trips.labels,
-        trips.lengths,
-        trips.starts(),
-        trips.records.ways.log_choices,
-        trips.moves_made(),
-        trips.gaps,
-        trips.digest,
-        trips.notes,
-        trips.design,
-        trips.irregular,
-        trips.rows and _attribute_rows(trips.rows),
-    )
-
-
-def _bridged(gaps: int, trips: Trips) -> Trips:
-    """Modelled as all the trips are, though these may have no gap."""
-    records = trips.records
-    if records.ways.bridges is None:
-        records = Records.of(records.network, records.unit, records.bounds, records.places, bridging=True)
-    return replace(trips, records=replace(records, ways=records.ways._replace(gaps=gaps)))
-
-
-def _weighed(world: dict[str, Any], trips: Trips, own: tuple[Array, Design]) -> Trips:
-    """With the weights that they have among all trips, and with what a first fit has learned of their world."""
-    return replace(trips, world=trips.world.alike(**world), weights=own[0], design=own[1])
-
-
-def _undamped(trips: Trips) -> Likelihood:
-    """The parts that one thread works on share a factorisation's memory and, for one reward, its work."""
-    likelihood = trips.undamped()
-    assert isinstance(likelihood, TripLikelihood | LossyLikelihood)
-    _ = likelihood.routing.plan  # Now, while the others make theirs, and not after one has run the pilot.
-    likelihood.paths = vars(likelihood.routing).setdefault("_shared_paths", likelihood.paths)
-    return likelihood
-
-
-def _of_records(make: Callable[[Records, Array], Likelihood], trips: Trips, by_trip: Array) -> Likelihood:
-    return trips.likelihood_by(make, by_trip)
-
-
-def _filled(rewards: Array, trips: Trips) -> Trips:
-    own = trips.records
-    records = Records.of(own.network, own.unit, own.bounds, own.places)  # with their own gaps alone
-    return replace(trips, records=records.filled(rewards) if records.ways.gaps else records)
-
-
-def _pilot(trips: Trips) -> Pilot | None:
-    pilot = trips.pilot()
-    return pilot and replace(pilot, world=None)  # type: ignore[arg-type]
-
-
-# And this on the client.
-
-
-def _sources(source: DemosLike, reader: Reader, count: int) -> list[_File] | list[Table]:
+def _sources(source: DemosLike, reader: Reader, count: int) -> list[File] | list[Table]:
     """A folder's files, or else a table cut into so many parts, in order."""
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
         folder = Path(source).resolve()
-        files = [_File(folder, path) for path in parquet_parts(folder)]
+        files = [File(folder, path) for path in parquet_parts(folder)]
         files[0].read(reader, rows=100)  # The workers read with copies, and this reader too must see the columns.
         return files
     table = read_demos(source, reader, "trip", ("link",))
@@ -147,7 +44,7 @@ def _sources(source: DemosLike, reader: Reader, count: int) -> list[_File] | lis
     return [table.take(np.flatnonzero(part_of == part)) for part in np.unique(part_of)]
 
 
-def _whole_design(parts: list[_Facts]) -> tuple[Array, Design]:
+def _whole_design(parts: list[Facts]) -> tuple[Array, Design]:
     """Each part scaled its sampling weights by its own mean, and numbered its own people."""
     weights = np.concatenate([part.starts.weights * (part.design.scale or 1) for part in parts])
     if all(part.design.is_plain for part in parts):
@@ -163,13 +60,13 @@ def _whole_design(parts: list[_Facts]) -> tuple[Array, Design]:
     return weights / (scale or 1), Design(frequency, person, scale, labels.gather(person))
 
 
-def _whole_notes(parts: list[_Facts]) -> tuple[str, ...]:
+def _whole_notes(parts: list[Facts]) -> tuple[str, ...]:
     shared = [note for note in parts[0].notes if all(note in part.notes for part in parts)]
     numbered = (f"Part {i}: {note}" for i, part in enumerate(parts, 1) for note in part.notes if note not in shared)
     return (*shared, *numbered)
 
 
-def _whole_rows(parts: list[_Facts], source: DemosLike, labels: pl.Series, weights: Array) -> Episodes | None:
+def _whole_rows(parts: list[Facts], source: DemosLike, labels: pl.Series, weights: Array) -> Episodes | None:
     rows = [part.rows for part in parts if part.rows is not None]
     if len(rows) < len(parts):
         return None
@@ -189,14 +86,16 @@ class ShardedTrips(OnStreets):
     """The trips stay on the workers. Only their names, ends, lengths and attributes come back."""
 
     parts: cluster.Parts[Trips]
-    facts: list[_Facts]
+    facts: list[Facts]
 
     @classmethod
     def read(cls, client: cluster.Client, source: DemosLike, network: Streets, reader: Reader) -> Self:
         sources = _sources(source, reader, len(cluster.threads(client)))
         # The copy leaves behind what the network has worked out, which each worker does again for itself.
-        parts = cluster.Parts.of(client, partial(_read, replace(network), reader, reader.drops_invalid()), sources)
-        facts = parts.each(_facts)
+        parts = cluster.Parts.of(
+            client, partial(workers.read, replace(network), reader, reader.drops_invalid()), sources
+        )
+        facts = parts.each(workers.facts)
         if len({part.starts.unit for part in facts}) > 1:
             raise InputError(f"{source}: some parts give trips as links, and others as nodes.")
         ids = encode(pl.concat([part.labels.cast(pl.String) for part in facts]))
@@ -204,7 +103,7 @@ class ShardedTrips(OnStreets):
             repeated = str(ids.labels[int(np.bincount(ids.codes).argmax())])
             raise InputError(f"{source}: trip {repeated!r} is in several parts. Keep each trip in one.")
         if gaps := sum(part.gaps for part in facts):
-            parts = parts.then(partial(_bridged, gaps))
+            parts = parts.then(partial(workers.bridged, gaps))
         labels, (weights, design) = ids.labels.gather(ids.codes), _whole_design(facts)
         irregular = [part.irregular for part in facts if part.irregular is not None]
         return cls(
@@ -219,7 +118,7 @@ class ShardedTrips(OnStreets):
             facts=facts,
         )
 
-    def _joined(self, of_part: Callable[[_Facts], Array]) -> Array:
+    def _joined(self, of_part: Callable[[Facts], Array]) -> Array:
         return np.concatenate([of_part(part) for part in self.facts])
 
     @property
@@ -235,7 +134,7 @@ class ShardedTrips(OnStreets):
         numbers = self._split(np.arange(len(self.weights)))
         world = {"loops": self.world.loops, "losses": self.world.losses}
         return self.parts.then(
-            partial(_weighed, world), [(self.weights[own], self.design.take(own)) for own in numbers]
+            partial(workers.weighed, world), [(self.weights[own], self.design.take(own)) for own in numbers]
         )
 
     @cached_property
@@ -268,20 +167,20 @@ class ShardedTrips(OnStreets):
         is_taken[episodes] = True
         chosen = list(map(np.flatnonzero, self._split(is_taken)))
         parts = self.parts.then(Trips.take, chosen).only([number for number, own in enumerate(chosen) if len(own)])
-        return replace(self._taken(episodes), parts=parts, facts=parts.each(_facts))
+        return replace(self._taken(episodes), parts=parts, facts=parts.each(workers.facts))
 
     def filled(self, rewards: Array) -> Self:
-        parts = self.parts.then(partial(_filled, rewards))
-        return replace(self, parts=parts, facts=parts.each(_facts))
+        parts = self.parts.then(partial(workers.filled, rewards))
+        return replace(self, parts=parts, facts=parts.each(workers.facts))
 
     def undamped(self) -> Likelihood:
-        return ShardedLikelihood(self._current.then(_undamped), self._sizes)
+        return ShardedLikelihood(self._current.then(workers.undamped), self._sizes)
 
     def likelihood_by(self, make: Callable[[Records, Array], Likelihood], by_trip: Array) -> Likelihood:
-        return ShardedLikelihood(self.parts.then(partial(_of_records, make), self._split(by_trip)), self._sizes)
+        return ShardedLikelihood(self.parts.then(partial(workers.of_records, make), self._split(by_trip)), self._sizes)
 
     def pilot(self) -> Pilot | None:
-        [pilot] = self._current.only([int(np.argmax(self._sizes))]).each(_pilot)
+        [pilot] = self._current.only([int(np.argmax(self._sizes))]).each(workers.pilot)
         return pilot and replace(pilot, world=self.world)
 
     def summed(self, make: Callable[[Demonstrations], Any]) -> Summing | None:
