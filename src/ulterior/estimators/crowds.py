@@ -123,6 +123,8 @@ def repeated(
     reached: list[float] = []
     ends: dict[float, float] = {}  # where each maximum that was carried on has led
     tie = 0.05 * demos.mean_weight
+    is_small = demos.mass < 2000 * demos.mean_weight  # Few decisions leave more peaks, and make a start cheap.
+    least = min((5 if is_small else 2) * members, MOST_STARTS - 1)
 
     def tried(attempts: Iterable[Attempt]) -> Iterator[tuple[Mixed, int]]:
         for attempt in attempts:
@@ -141,7 +143,7 @@ def repeated(
         ends |= dict.fromkeys(path, value)
         reached.append(value)
         best = run if best is None or run[0].value > best[0].value else best
-        if starts > 2 * members and sum(value > max(reached) - tie for value in reached) > 1:
+        if starts > least and sum(value > max(reached) - tie for value in reached) > 1:
             return Best(*best, starts, True)
     if best is None:
         raise FitError("From every start, the weights came to the edge of those whose values are finite.")
