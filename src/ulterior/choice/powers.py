@@ -38,7 +38,7 @@ class PowerLikelihood(ExpandableLikelihood):
         self.pattern = structure.pattern
         shape = dynamics.pairs, len(self.pattern[1])
         self.outcomes = sp.csr_array((dynamics.chances, slots, dynamics.indptr), shape)  # pairs × entries of A
-        self.layer = np.repeat(np.arange(setup.horizon + 1), np.diff(self.groups.layer_start))
+        self.layer = self.groups.layer
         self.seen = state, pair, np.maximum(following, 0)  # After the last decision every state is worth the same.
         self._sums = PerThread(partial(_Sums, setup.horizon, dynamics.size))
 

@@ -54,6 +54,11 @@ class Groups(NamedTuple):
     first: Array | None = None  # and by group: its first candidate
     log_chances: Array | None = None  # by candidate: of the outcome
 
+    @property
+    def layer(self) -> Array:
+        """Of each candidate."""
+        return np.repeat(np.arange(len(self.layer_start) - 1), np.diff(self.layer_start))
+
     def span(self, layer: int) -> Span:
         return int(self.layer_start[layer]), int(self.layer_start[layer + 1])
 
@@ -221,8 +226,7 @@ class TabularEvaluation(Evaluation):
 
     def tally(self) -> Tally:
         groups = self.likelihood.groups
-        layers = np.arange(len(groups.layer_start) - 1)
-        return Tally(np.repeat(layers, np.diff(groups.layer_start)), groups.seen[1], self.counts)
+        return Tally(groups.layer, groups.seen[1], self.counts)
 
     def workspace(self) -> Workspace:
         """This thread's workspace, holding this evaluation's plan."""

@@ -13,7 +13,6 @@ import polars as pl
 from ...choice.base import Choice, Likelihood
 from ...choice.recursive import TripLikelihood
 from ...choice.ways import Routing, Ways
-from ...kernels import tallies
 from ...kernels.jit import Array, gather, ranges
 from ...kernels.paths import Pairs
 from ..base import Pilot
@@ -71,8 +70,7 @@ def pilot_of(records: Records, weights: Array) -> Pilot | None:
     if ways.bridges is not None or len(routing.tail) < _LEAST_ARCS:
         return None
     if routing.plan is not None:
-        traffic = tallies.count(ways.keys, ways.bounds, weights, len(routing.tail))
-        is_kept = _district(routing, routing.plan.position, traffic)
+        is_kept = _district(routing, routing.plan.position, ways.certain_counts(weights, routing))
         steps = np.flatnonzero(gather(is_kept, ways.keys))
     elif len(pairs.ends) >= 2 * _LEAST_DESTINATIONS:
         every = min(2 * _PARTS, len(pairs.ends) // _LEAST_DESTINATIONS)
